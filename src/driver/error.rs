@@ -1,0 +1,40 @@
+//! A driver call's failure, as plain data that can be printed with no driver present.
+
+use std::fmt;
+
+use cudarc::driver::sys::CUresult;
+
+/// A call to the CUDA driver, or to the simulation, failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DriverError {
+    call: &'static str,
+    code: CUresult,
+}
+
+impl DriverError {
+    pub(crate) fn new(call: &'static str, code: CUresult) -> Self {
+        Self { call, code }
+    }
+
+    /// The name of the call that failed.
+    pub fn call(&self) -> &'static str {
+        self.call
+    }
+
+    /// CUDA's code for the failure.
+    pub fn code(&self) -> CUresult {
+        self.code
+    }
+
+    pub(crate) fn is_out_of_memory(&self) -> bool {
+        self.code == CUresult::CUDA_ERROR_OUT_OF_MEMORY
+    }
+}
+
+impl fmt::Display for DriverError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed with {:?}", self.call, self.code)
+    }
+}
+
+impl std::error::Error for DriverError {}

@@ -1,0 +1,6 @@
+//! A GPU memory pool.
+
+mod driver;
+pub mod trace;
+
+pub use driver::{DriverError, RawStream};

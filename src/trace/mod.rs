@@ -1,0 +1,1 @@
+//! Allocation logs in RMM's CSV form.
