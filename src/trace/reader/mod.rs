@@ -107,7 +107,7 @@ impl<R: Read> Reader<R> {
     fn next_event(&mut self) -> Result<Option<Event>, ReadError> {
         while let Some(line) = self.lines.next()? {
             let mut warn = |oddity| self.warnings.note(oddity, line.number);
-            if cells::trim(line.text).starts_with(b"#") && Table::from_header(line.text).is_none() {
+            if table::is_comment(line.text) {
                 warn(Oddity::Comment);
                 continue;
             }

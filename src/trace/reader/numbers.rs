@@ -59,16 +59,32 @@ impl Numbers {
     }
 }
 
+/// Each byte's value as a digit. A table, because a branch on hex digits is unpredictable.
+const DIGIT_VALUES: [u8; 256] = {
+    let mut values = [u8::MAX; 256];
+    let mut byte = 0;
+    while byte < 128 {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as u8;
+        }
+        byte += 1;
+    }
+    values
+};
+
 #[inline]
-fn digits<const RADIX: u32>(text: &[u8]) -> Result<u64, Flaw> {
+fn digits<const RADIX: u64>(text: &[u8]) -> Result<u64, Flaw> {
     if text.is_empty() {
         return Err(Flaw::NotANumber);
     }
     text.iter().try_fold(0_u64, |value, &byte| {
-        let digit = char::from(byte).to_digit(RADIX).ok_or(Flaw::NotANumber)?;
+        let digit = u64::from(DIGIT_VALUES[usize::from(byte)]);
+        if digit >= RADIX {
+            return Err(Flaw::NotANumber);
+        }
         value
-            .checked_mul(RADIX.into())
-            .and_then(|value| value.checked_add(digit.into()))
+            .checked_mul(RADIX)
+            .and_then(|value| value.checked_add(digit))
             .ok_or(Flaw::TooLarge)
     })
 }

@@ -74,8 +74,10 @@ pub(super) struct Entry {
 
 pub(super) struct Table {
     separator: u8,
-    /// The meaning of each cell, up to the header's last name.
+    /// The meaning of each of the header's cells.
     columns: Vec<Option<Column>>,
+    /// How many cells the header has up to its last name.
+    named: usize,
     /// How many cells a row needs to reach every column that counts.
     needed: usize,
     has_streams: bool,
@@ -120,17 +122,15 @@ impl Table {
         }
         let table = SEPARATORS.into_iter().find_map(|separator| {
             let names: Vec<_> = Cells::new(line, separator).collect::<Result<_, _>>().ok()?;
-            let width = names.iter().rposition(|name| !name.is_empty())? + 1;
-            let columns: Vec<_> = names[..width]
-                .iter()
-                .map(|name| Column::named(name))
-                .collect();
+            let named = names.iter().rposition(|name| !name.is_empty())? + 1;
+            let columns: Vec<_> = names.iter().map(|name| Column::named(name)).collect();
             let needed = columns.iter().rposition(Option::is_some)? + 1;
             (columns.iter().flatten().count() >= 2).then(|| Self {
                 separator,
                 has_streams: columns.contains(&Some(Column::Stream)),
                 has_threads: columns.contains(&Some(Column::Thread)),
                 columns,
+                named,
                 needed,
                 numbers: Default::default(),
             })
@@ -219,7 +219,7 @@ impl Table {
         }
         // A surplus cell means that a separator inside a value has shifted the others.
         let expected = self.columns.len();
-        if found < self.needed || filled > expected {
+        if found < self.needed || (found > expected && filled > self.named) {
             let row = Excerpt::new(line);
             return Err(Cause::CellCount {
                 found,
@@ -257,7 +257,11 @@ impl SplitRow<'_> {
 
 fn action(cell: &[u8]) -> Option<Action> {
     let mut actions = [Action::Allocate, Action::Free, Action::AllocateFailure].into_iter();
-    actions.find(|action| cell.eq_ignore_ascii_case(action.name().as_bytes()))
+    actions.find(|action| {
+        let name = action.name().as_bytes();
+        // The exact comparison is several times faster, and nearly always enough.
+        cell == name || cell.eq_ignore_ascii_case(name)
+    })
 }
 
 fn is_null(cell: &[u8]) -> bool {
@@ -278,7 +282,19 @@ fn resembles_row(line: &[u8]) -> bool {
     })
 }
 
-/// Whether a line is blank, a row of empty cells, or a rule such as `|---|---|`.
+/// Whether a line is commented out, unlike a row that starts with a spreadsheet's `#N/A`.
+pub(super) fn is_comment(line: &[u8]) -> bool {
+    match trim(line) {
+        [b'#', ..] if Table::from_header(line).is_some() => false,
+        [b'#', b' ' | b'0'..=b'9', ..] => true,
+        [b'#', ..] => !resembles_row(line),
+        _ => false,
+    }
+}
+
+/// Whether a line is blank, a row of empty cells, or Markdown's rule or fence.
 pub(super) fn is_filler(line: &[u8]) -> bool {
-    trim(line).iter().all(|byte| b",;\t| \"-=+:".contains(byte))
+    trim(line)
+        .iter()
+        .all(|byte| b",;\t| \"-=+:`".contains(byte))
 }
