@@ -3,4 +3,5 @@
 mod driver;
 pub mod trace;
 
+pub use driver::simulation;
 pub use driver::{DriverError, RawStream};

@@ -1,0 +1,208 @@
+//! The machine behind its lock: host waits, counts and injected failures.
+
+use std::mem;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use cudarc::driver::sys::CUresult;
+
+use super::clock::{Clock, Stamp};
+use super::kernel;
+use super::machine::{Machine, Outcome};
+use super::streams::unique_number;
+use super::work::Work;
+use crate::driver::{DriverError, DriverResult, RawStream};
+
+/// What the library has asked of a [`Simulation`](super::Simulation), and what is alive on it.
+///
+/// The simulation's own stand-ins for foreign code add only to `live_streams`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counts {
+    /// Driver calls that can fail, whether or not they did.
+    pub calls: u64,
+    /// Successful allocations, of device or pinned memory.
+    pub allocations: u64,
+    /// Successful frees, of device or pinned memory.
+    pub frees: u64,
+    /// Events recorded on a stream.
+    pub event_records: u64,
+    /// Device-side waits queued on a stream.
+    pub event_waits: u64,
+    /// Waits by the host for a stream, an event, the context or a copy of pageable memory.
+    pub host_waits: u64,
+    /// Events made and not destroyed.
+    pub live_events: u64,
+    /// Streams made and not destroyed.
+    pub live_streams: u64,
+    /// Device memory allocated and not freed.
+    pub device_bytes: u64,
+    /// Pinned memory allocated and not freed.
+    pub pinned_bytes: u64,
+}
+
+pub(super) struct State {
+    pub machine: Machine,
+    /// Only the running totals are kept up; the machine knows what is alive.
+    pub totals: Counts,
+    /// The value of `totals.calls` at which a call fails.
+    pub failing_call: Option<u64>,
+    pub fails_allocations: bool,
+    pub patience: Duration,
+}
+
+impl State {
+    /// Counts a call by the library, and fails it with `injected` if its turn has come.
+    pub fn admit(&mut self, injected: CUresult) -> Outcome<()> {
+        let is_chosen = self.failing_call == Some(self.totals.calls);
+        self.totals.calls += 1;
+        self.machine.check_health()?;
+        if is_chosen { Err(injected) } else { Ok(()) }
+    }
+}
+
+pub(super) struct Context {
+    pub id: usize,
+    state: Mutex<State>,
+    /// Signalled when a gate opens or the device faults.
+    unblocked: Condvar,
+}
+
+impl Context {
+    pub fn new(device_bytes: usize, is_address_only: bool) -> Self {
+        let id = unique_number();
+        let state = State {
+            machine: Machine::new(id, device_bytes, is_address_only),
+            totals: Counts::default(),
+            failing_call: None,
+            fails_allocations: false,
+            patience: Duration::from_secs(10),
+        };
+        Self {
+            id,
+            state: Mutex::new(state),
+            unblocked: Condvar::new(),
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        // The kernel's runner turns this panic into a fault. Locking would hang.
+        assert!(
+            !kernel::is_running(),
+            "a kernel may not call into the simulation"
+        );
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Drops spent work after the lock, as a closure's destructor may call back in.
+    fn unlock(&self, mut state: MutexGuard<'_, State>) {
+        let spent = mem::take(&mut state.machine.spent);
+        if state.machine.fault().is_some() {
+            self.unblocked.notify_all();
+        }
+        drop(state);
+        drop(spent);
+    }
+
+    pub fn with<T>(&self, action: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.lock();
+        let result = action(&mut state);
+        self.unlock(state);
+        result
+    }
+
+    /// A call by the library: counted, and open to injected failure.
+    pub fn call<T>(
+        &self,
+        name: &'static str,
+        action: impl FnOnce(&mut State) -> Outcome<T>,
+    ) -> DriverResult<T> {
+        self.with(|state| {
+            state
+                .admit(CUresult::CUDA_ERROR_UNKNOWN)
+                .and_then(|()| action(state))
+        })
+        .map_err(|code| DriverError::new(name, code))
+    }
+
+    /// A call by a stand-in for foreign code, which only a fault makes fail.
+    pub fn foreign_call<T>(
+        &self,
+        name: &'static str,
+        action: impl FnOnce(&mut Machine) -> Outcome<T>,
+    ) -> DriverResult<T> {
+        self.with(|state| {
+            state
+                .machine
+                .check_health()
+                .and_then(|()| action(&mut state.machine))
+        })
+        .map_err(|code| DriverError::new(name, code))
+    }
+
+    pub fn open_gate(&self, gate: Stamp) {
+        self.with(|state| state.machine.backlog.open_gate(gate));
+        self.unblocked.notify_all();
+    }
+
+    /// Blocks until no gate holds what `clock` covers, then runs it.
+    pub fn wait_for(&self, name: &'static str, clock: &Clock) -> DriverResult<()> {
+        let (state, result) = self.finish(self.lock(), clock);
+        self.unlock(state);
+        result.map_err(|code| DriverError::new(name, code))
+    }
+
+    /// Queues work that borrows the caller's memory, and waits for it. On return it has run or
+    /// never will. `admit` may refuse the call.
+    pub fn run_now(
+        &self,
+        name: &'static str,
+        stream: RawStream,
+        work: Option<Work>,
+        admit: impl FnOnce(&mut State) -> Outcome<()>,
+    ) -> DriverResult<()> {
+        let mut state = self.lock();
+        let mut result = admit(&mut state).and_then(|()| {
+            state.machine.streams.get(stream)?.outside_capture()?;
+            state
+                .machine
+                .submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?)
+        });
+        if let Ok(stamp) = result {
+            let finished;
+            (state, finished) = match state.machine.begin_stream_wait(stream) {
+                Ok(clock) => self.finish(state, &clock),
+                Err(code) => (state, Err(code)),
+            };
+            if let (Err(_), Some(stamp)) = (finished, stamp) {
+                state.machine.backlog.remove(stamp);
+            }
+            result = finished.and(result);
+        }
+        self.unlock(state);
+        result
+            .map(drop)
+            .map_err(|code| DriverError::new(name, code))
+    }
+
+    fn finish<'a>(
+        &self,
+        state: MutexGuard<'a, State>,
+        clock: &Clock,
+    ) -> (MutexGuard<'a, State>, Outcome<()>) {
+        let is_blocked = |state: &mut State| {
+            state.machine.fault().is_none() && state.machine.backlog.is_held(clock)
+        };
+        let patience = state.patience;
+        let (mut state, _) = self
+            .unblocked
+            .wait_timeout_while(state, patience, is_blocked)
+            .unwrap_or_else(PoisonError::into_inner);
+        let result = if is_blocked(&mut state) {
+            Err(CUresult::CUDA_ERROR_TIMEOUT)
+        } else {
+            state.machine.finish(clock)
+        };
+        (state, result)
+    }
+}

@@ -1,0 +1,335 @@
+//! The whole simulated device as one single-threaded state machine.
+//!
+//! Nothing here blocks, locks or drops a user's closure: the layer above does those.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUresult;
+
+use super::backlog::Backlog;
+use super::clock::{Clock, Stamp, Timeline};
+use super::memory::{Fault, Memory};
+use super::races::{Actor, Detector};
+use super::streams::{Owner, Streams, unique_number};
+use super::work::Work;
+use crate::driver::{Access, MemoryKind, RawEvent, RawGraph, RawStream};
+
+/// A real driver's queues are finite too. Each time this many more are queued, the oldest run.
+const LONGEST_BACKLOG: usize = 1 << 20;
+
+pub(super) type Outcome<T> = Result<T, CUresult>;
+
+enum Event {
+    /// A fresh event has an empty clock.
+    Fence(Clock),
+    Captured {
+        capture_id: usize,
+    },
+}
+
+pub(super) struct Machine {
+    pub memory: Memory,
+    pub streams: Streams,
+    pub backlog: Backlog,
+    pub detector: Detector,
+    /// Work that is done with, to be dropped once the lock is released.
+    pub spent: Vec<Work>,
+    timeline: Timeline,
+    events: BTreeMap<usize, Event>,
+    graphs: BTreeMap<usize, Arc<[Work]>>,
+    fault: Option<Fault>,
+    /// Streams with lower ids existed when the host last waited for the whole context.
+    id_at_context_wait: u64,
+    /// Then nothing is queued, and each stream counts as busy with work that we are not told of.
+    pub is_address_only: bool,
+}
+
+impl Machine {
+    pub fn new(context_id: usize, device_bytes: usize, is_address_only: bool) -> Self {
+        Self {
+            memory: Memory::new(context_id, device_bytes, !is_address_only),
+            streams: Streams::default(),
+            backlog: Backlog::default(),
+            detector: Detector::default(),
+            spent: Vec::new(),
+            timeline: Timeline::default(),
+            events: BTreeMap::new(),
+            graphs: BTreeMap::new(),
+            fault: None,
+            id_at_context_wait: 0,
+            is_address_only,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.fault.as_ref()
+    }
+
+    /// Stops the device for good. Nothing that is queued will run.
+    #[cold]
+    pub fn stop(&mut self, fault: Fault) {
+        self.fault.get_or_insert(fault);
+        self.spent.extend(self.backlog.drain());
+    }
+
+    pub fn check_health(&self) -> Outcome<()> {
+        if self.fault.is_some() {
+            Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// # Safety
+    /// The CPU is no longer using the memory.
+    pub unsafe fn free(&mut self, kind: MemoryKind, address: u64) -> Outcome<()> {
+        // SAFETY: the caller's promise.
+        let bytes =
+            unsafe { self.memory.free(kind, address) }.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?;
+        self.touch_from_host(address..address + bytes as u64, Access::Write, Actor::Free);
+        Ok(())
+    }
+
+    pub fn touch_from_host(&mut self, range: Range<u64>, access: Access, actor: Actor) {
+        self.detector
+            .touch(range, access, actor, &Clock::default(), &self.timeline);
+    }
+
+    pub fn destroy_stream(&mut self, stream: RawStream, owner: Owner) -> Outcome<()> {
+        let stream = self
+            .streams
+            .destroy(stream, owner)
+            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        self.timeline.leave(stream.position);
+        self.spent
+            .extend(stream.capture.into_iter().flat_map(|capture| capture.work));
+        Ok(())
+    }
+
+    /// Adds work to the stream or its capture. Returns its stamp if it is in the backlog.
+    pub fn submit(&mut self, raw: RawStream, work: Work) -> Outcome<Option<Stamp>> {
+        let stream = self.streams.get(raw)?;
+        if let Some(capture) = stream.open_capture()? {
+            capture.work.extend((!self.is_address_only).then_some(work));
+            return Ok(None);
+        }
+        let stamp = self.timeline.tick(&mut stream.position);
+        if self.is_address_only {
+            return Ok(None);
+        }
+        let clock = &stream.position.clock;
+        let actor = Actor::Stream {
+            stream: raw,
+            work: work.name(),
+            stamp,
+        };
+        work.for_each_use(&self.memory, |range, access| {
+            self.detector
+                .touch(range, access, actor, clock, &self.timeline);
+        });
+        self.backlog.push(stamp, clock, work);
+        if self.backlog.len().is_multiple_of(LONGEST_BACKLOG) {
+            self.advance(self.backlog.len() - LONGEST_BACKLOG / 2);
+        }
+        self.check_health().map(|()| Some(stamp))
+    }
+
+    pub fn close_gate(&mut self, stream: RawStream) -> Outcome<Stamp> {
+        let gate = self.timeline.tick(&mut self.streams.get(stream)?.position);
+        self.backlog.close_gate(gate);
+        Ok(gate)
+    }
+
+    pub fn advance(&mut self, operations: usize) {
+        self.run(self.backlog.runnable(operations));
+    }
+
+    /// Runs what `clock` covers, none of which a gate holds, and tells the host so.
+    pub fn finish(&mut self, clock: &Clock) -> Outcome<()> {
+        self.run(self.backlog.needed_for(clock));
+        self.check_health()?;
+        self.timeline.show_host(clock);
+        Ok(())
+    }
+
+    fn run(&mut self, stamps: Vec<Stamp>) {
+        for stamp in stamps {
+            // A fault empties the backlog.
+            let Some(work) = self.backlog.remove(stamp) else {
+                return;
+            };
+            if let Err(fault) = work.run(&mut self.memory) {
+                self.stop(fault);
+            }
+            self.spent.extend(work.holds_closure().then_some(work));
+        }
+    }
+
+    /// Whether what `clock` covers has finished. The host learns from a yes.
+    pub fn poll(&mut self, clock: &Clock) -> bool {
+        if self.is_address_only {
+            return clock
+                .stamps()
+                .iter()
+                .all(|&stamp| self.timeline.host_has_seen(stamp));
+        }
+        let has_finished = self.backlog.has_finished(clock);
+        if has_finished {
+            self.timeline.show_host(clock);
+        }
+        has_finished
+    }
+
+    pub fn is_idle(&mut self, stream: RawStream) -> Outcome<bool> {
+        let clock = self.stream_clock(stream)?;
+        let stream = self.streams.get(stream)?;
+        let was_waited_for = stream.was_waited_for || stream.id < self.id_at_context_wait;
+        Ok((was_waited_for || !self.is_address_only) && self.poll(&clock))
+    }
+
+    /// The clock of all that a stream has queued, for the host to wait on.
+    pub fn begin_stream_wait(&mut self, stream: RawStream) -> Outcome<Clock> {
+        let clock = self.stream_clock(stream)?;
+        self.streams.get(stream)?.was_waited_for = true;
+        Ok(clock)
+    }
+
+    fn stream_clock(&mut self, stream: RawStream) -> Outcome<Clock> {
+        let position = &mut self.streams.get(stream)?.outside_capture()?.position;
+        Ok(self.timeline.snapshot(position))
+    }
+
+    pub fn begin_context_wait(&mut self) -> Outcome<Clock> {
+        if self.streams.break_captures(|_| true) {
+            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+        }
+        if self.is_address_only {
+            // The default streams are made on first use, and this wait covers them too.
+            self.streams.get(RawStream::LEGACY)?;
+            self.streams.get(RawStream::PER_THREAD)?;
+            self.id_at_context_wait = unique_number() as u64;
+        }
+        Ok(self.timeline.everything())
+    }
+
+    pub fn event_clock(&mut self, event: RawEvent) -> Outcome<Clock> {
+        match self
+            .events
+            .get(&event.0)
+            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?
+        {
+            Event::Fence(clock) => Ok(clock.clone()),
+            Event::Captured { capture_id } => {
+                self.streams.break_captures(|id| id == *capture_id);
+                Err(CUresult::CUDA_ERROR_CAPTURED_EVENT)
+            }
+        }
+    }
+
+    pub fn live_events(&self) -> usize {
+        self.events.len()
+    }
+
+    pub fn create_event(&mut self) -> RawEvent {
+        let handle = unique_number();
+        self.events.insert(handle, Event::Fence(Clock::default()));
+        RawEvent(handle)
+    }
+
+    pub fn destroy_event(&mut self, event: RawEvent) {
+        self.events.remove(&event.0);
+    }
+
+    pub fn record(&mut self, event: RawEvent, stream: RawStream) -> Outcome<()> {
+        let event = self
+            .events
+            .get_mut(&event.0)
+            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        let stream = self.streams.get(stream)?;
+        if let Some(capture) = stream.open_capture()? {
+            *event = Event::Captured {
+                capture_id: capture.id,
+            };
+            return Ok(());
+        }
+        if self.is_address_only {
+            self.timeline.tick(&mut stream.position);
+        }
+        *event = Event::Fence(self.timeline.snapshot(&mut stream.position));
+        Ok(())
+    }
+
+    pub fn wait(&mut self, stream: RawStream, event: RawEvent) -> Outcome<()> {
+        let event = self
+            .events
+            .get(&event.0)
+            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        let stream = self.streams.get(stream)?;
+        let waiting_in = stream.open_capture()?.map(|capture| capture.id);
+        let recorded_in = match event {
+            Event::Fence(clock) if waiting_in.is_none() => {
+                if self.is_address_only {
+                    // Joining clocks would cost time in proportion to the number of streams.
+                    self.timeline.tick(&mut stream.position);
+                } else {
+                    stream.position.clock.join(clock);
+                }
+                return Ok(());
+            }
+            Event::Fence(_) => None,
+            Event::Captured { capture_id } => Some(*capture_id),
+        };
+        if waiting_in == recorded_in {
+            return Ok(());
+        }
+        self.streams
+            .break_captures(|id| [waiting_in, recorded_in].contains(&Some(id)));
+        Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
+    }
+
+    pub fn end_capture(&mut self, stream: RawStream) -> Outcome<RawGraph> {
+        let capture = self.streams.end_capture(stream)?;
+        if capture.is_broken {
+            self.spent.extend(capture.work);
+            return Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+        }
+        let handle = unique_number();
+        self.graphs.insert(handle, capture.work.into());
+        Ok(RawGraph(handle))
+    }
+
+    pub fn abandon_capture(&mut self, stream: RawStream) {
+        self.spent.extend(
+            self.streams
+                .end_capture(stream)
+                .into_iter()
+                .flat_map(|capture| capture.work),
+        );
+    }
+
+    pub fn graph(&self, graph: RawGraph) -> Outcome<Arc<[Work]>> {
+        self.graphs
+            .get(&graph.0)
+            .cloned()
+            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+    }
+
+    pub fn launch_graph(&mut self, stream: RawStream, graph: RawGraph) -> Outcome<()> {
+        let graph = self.graph(graph)?;
+        let position = &mut self.streams.get(stream)?.outside_capture()?.position;
+        if self.is_address_only {
+            self.timeline.tick(position);
+        }
+        graph
+            .iter()
+            .try_for_each(|work| self.submit(stream, work.clone()).map(drop))
+    }
+
+    pub fn destroy_graph(&mut self, graph: RawGraph) {
+        if let Some(graph) = self.graphs.remove(&graph.0) {
+            self.spent.extend_from_slice(&graph);
+        }
+    }
+}
