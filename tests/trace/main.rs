@@ -1,0 +1,10 @@
+//! The log reader and writer, through the public API.
+
+mod archives;
+mod events;
+mod fuzz;
+mod reading;
+mod refusals;
+mod samples;
+mod spellings;
+mod writing;
