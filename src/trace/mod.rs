@@ -4,13 +4,11 @@
 #![deny(unsafe_code)]
 
 mod reader;
-#[allow(dead_code)]
 mod recorder;
 mod writer;
 
 pub use reader::{
     Event, EventKind, MAX_LINE_BYTES, MAX_LIVE_BLOCKS, MAX_STREAMS, ReadError, Reader, Warning,
 };
-#[allow(unused_imports)]
 pub(crate) use recorder::Recorder;
 pub use writer::{Action, Row, Writer};

@@ -123,6 +123,13 @@ fn a_spreadsheet_error_in_the_first_cell_is_no_comment() {
     log.assert_warns(&["line 10 and 1 more: skipped a comment"]);
 }
 
+#[test]
+fn a_note_in_an_otherwise_empty_row_is_a_comment() {
+    let log = read(clean().replace("Stream", "Stream,Note") + ",,,,,,checked\n");
+    assert_eq!(log.allocations, 4);
+    log.assert_warns(&["line 10: skipped a comment"]);
+}
+
 fn sizes(cells: &[&str]) -> String {
     let row = |(index, cell)| format!("allocate,{},\"{cell}\",0\n", index + 1);
     rows(&[&cells.iter().enumerate().map(row).collect::<String>()])

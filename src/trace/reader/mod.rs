@@ -131,8 +131,14 @@ impl<R: Read> Reader<R> {
                 Err(_) if table::is_filler(line.text) => {}
                 Err(cause) if !line.is_ended && cause.suggests_cut_row() => warn(Oddity::CutRow),
                 Err(cause) => {
-                    let header = Table::from_header(line.text).unwrap_or(Err(cause));
-                    self.table = header.map_err(|cause| cause.at(line.number))?;
+                    let header = Table::from_header(line.text);
+                    if header.is_none() && self.table.has_only_notes(line.text) {
+                        warn(Oddity::Comment);
+                        continue;
+                    }
+                    self.table = header
+                        .unwrap_or(Err(cause))
+                        .map_err(|cause| cause.at(line.number))?;
                     warn(Oddity::RepeatedHeader);
                     if !self.table.has_streams() {
                         warn(Oddity::NoStreamColumn);

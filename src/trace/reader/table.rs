@@ -196,6 +196,12 @@ impl Table {
         })
     }
 
+    /// Whether a row is empty in every column that counts.
+    pub(super) fn has_only_notes(&self, line: &[u8]) -> bool {
+        self.split(line)
+            .is_ok_and(|row| row.cells.iter().all(|cell| cell.is_empty()))
+    }
+
     fn split<'a>(&self, line: &'a [u8]) -> Result<SplitRow<'a>, Cause> {
         let mut row = SplitRow::default();
         let (mut found, mut filled) = (0, 0);
