@@ -5,6 +5,7 @@
 //! `synchronize` calls, `allocate`, `free` and copies of pageable memory may block the host.
 
 mod error;
+pub(crate) mod sanitizer;
 pub mod simulation;
 
 use std::any::Any;
