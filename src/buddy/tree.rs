@@ -1,0 +1,96 @@
+//! The buddy system inside one root: a bitmap of free blocks for each order.
+
+use bitvec::array::BitArray;
+
+use super::fit::leading_block;
+
+/// A block of order `k` is `2^k` grains; the whole root has this order.
+pub(super) const ROOT_ORDER: usize = 6;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tree {
+    /// Bit `i` of `free[k]` says that block `i` of order `k` is free and its buddy is not.
+    free: [BitArray<u64>; ROOT_ORDER + 1],
+    /// Bit `k` is set exactly when `free[k]` has a bit set.
+    orders: u8,
+}
+
+impl Tree {
+    pub fn unused() -> Self {
+        let mut tree = Self { free: [BitArray::ZERO; ROOT_ORDER + 1], orders: 0 };
+        tree.mark(ROOT_ORDER, 0, true);
+        tree
+    }
+
+    /// The order of the largest free block.
+    #[inline(always)]
+    pub fn largest(&self) -> Option<usize> {
+        self.orders.checked_ilog2().map(|order| order as usize)
+    }
+
+    #[inline(always)]
+    pub fn is_unused(&self) -> bool {
+        self.orders == 1 << ROOT_ORDER
+    }
+
+    /// Splits the smallest free block that has this order or more, and returns its first grain.
+    #[inline(always)]
+    pub fn split(&mut self, order: usize) -> u8 {
+        let mut found = order + (self.orders >> order).trailing_zeros() as usize;
+        let mut index = self.free[found].into_inner().trailing_zeros() as usize;
+        self.mark(found, index, false);
+        while found > order {
+            (found, index) = (found - 1, index * 2);
+            self.mark(found, index + 1, true);
+        }
+        (index << order) as u8
+    }
+
+    /// Frees any range of grains: one block, or what a shrunk block kept or gave up.
+    #[inline(always)]
+    pub fn free(&mut self, first: u8, grains: u8) {
+        let (mut at, end) = (u64::from(first), u64::from(first + grains));
+        while at < end {
+            let len = leading_block(at, end - at);
+            self.coalesce(len.ilog2() as usize, (at >> len.ilog2()) as usize);
+            at += len;
+        }
+    }
+
+    #[inline(always)]
+    fn coalesce(&mut self, mut order: usize, mut index: usize) {
+        while order < ROOT_ORDER && self.free[order][index ^ 1] {
+            self.mark(order, index ^ 1, false);
+            (order, index) = (order + 1, index / 2);
+        }
+        self.mark(order, index, true);
+    }
+
+    #[inline(always)]
+    fn mark(&mut self, order: usize, index: usize, free: bool) {
+        self.free[order].set(index, free);
+        let any = self.free[order].into_inner() != 0;
+        self.orders = self.orders & !(1 << order) | u8::from(any) << order;
+    }
+
+    /// The number of free blocks, and their grains.
+    pub fn free_blocks(&self) -> (usize, u64) {
+        let counts = self.free.iter().map(|bits| bits.into_inner().count_ones()).enumerate();
+        counts.fold((0, 0), |(blocks, grains), (order, count)| {
+            (blocks + count as usize, grains + (u64::from(count) << order))
+        })
+    }
+
+    /// Whether the free blocks are disjoint, in bounds and fully coalesced.
+    pub fn is_consistent(&self) -> bool {
+        let mut seen = BitArray::<u64>::ZERO;
+        self.free.iter().enumerate().all(|(order, bits)| {
+            bits.any() == (self.orders & 1 << order != 0)
+                && bits.iter_ones().all(|index| {
+                    let grains = seen.get_mut(index << order..(index + 1) << order);
+                    let fresh = grains.filter(|grains| grains.not_any());
+                    fresh.map(|grains| grains.fill(true)).is_some() && !bits[index ^ 1]
+                })
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! A pool's figures as plain data, and how they print.
+
+use std::fmt;
+
+/// A pool at one moment. `used_bytes + free_bytes == total_bytes` always holds.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Status {
+    /// The bytes in the pool's slabs. In pass-through mode, the limit on its allocations.
+    pub total_bytes: usize,
+    /// The granted bytes of live, held and quarantined blocks.
+    pub used_bytes: usize,
+    /// The rest, including what streams hold and what waits on a fence.
+    pub free_bytes: usize,
+    /// The most that `total_bytes` may grow to.
+    pub max_bytes: usize,
+    /// `used_bytes` over `total_bytes`, or 0 with no slab.
+    pub used_fraction: f64,
+    /// What the live buffers asked for, before rounding.
+    pub requested_bytes: usize,
+    /// Used bytes whose buffer is gone, but which a graph, a guard or the checking mode keeps.
+    pub held_bytes: usize,
+    /// Used bytes that are never reused, because their last use can't be established.
+    pub quarantined_bytes: usize,
+    /// Free bytes whose last use, on another stream, is not yet known to have finished.
+    pub fenced_bytes: usize,
+    /// Free bytes that streams hold for their own reuse. Other streams get them when they need to.
+    pub stream_free_bytes: usize,
+    /// The number of blocks in `stream_free_bytes`.
+    pub stream_free_blocks: usize,
+    /// The greatest `used_bytes` since the last reset. Exact with one stream. With several it is an
+    /// upper bound, as each stream counts on its own.
+    pub peak_used_bytes: usize,
+    /// The highest slab offset that placement has needed, summed over slabs.
+    pub high_water_bytes: usize,
+    /// The largest request that would succeed without growing the pool.
+    pub largest_request_bytes: usize,
+    /// The share of free bytes that the largest request can't use:
+    /// `1 - largest_request_bytes / free_bytes`, or 0 when nothing is free.
+    pub fragmentation: f64,
+    /// Live buffers that take memory.
+    pub live_allocations: u64,
+    /// Allocations that took memory, since the last reset. So are the counters below.
+    pub total_allocations: u64,
+    /// Requests that ended in an error.
+    pub failures: u64,
+    /// Allocations served from memory that their stream already held.
+    pub hits: u64,
+    /// The other allocations.
+    pub misses: u64,
+    /// `hits` over `total_allocations`, or 0 with none.
+    pub hit_rate: f64,
+    /// Allocations that took memory behind a wait for another stream.
+    pub cross_stream_waits: u64,
+    /// Allocations that the pool got from the driver.
+    pub driver_allocations: u64,
+    /// The number of slabs.
+    pub slabs: usize,
+    /// The streams for which the pool keeps books.
+    pub streams: usize,
+    /// The ten largest holders of memory, if tracking is on.
+    pub holders: Vec<Holder>,
+    /// The pinned host pool. `None` only in that pool's own status.
+    pub host: Option<Box<Status>>,
+}
+
+/// The live buffers of one call site and label.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[non_exhaustive]
+pub struct Holder {
+    /// Where they were allocated, as `file:line:column`.
+    pub site: String,
+    /// Their label, if they have one.
+    pub label: Option<String>,
+    /// The bytes that they asked for.
+    pub bytes: usize,
+    /// How many they are.
+    pub allocations: u64,
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", Bytes(self.bytes))?;
+        if self.allocations != 1 {
+            write!(f, " in {} buffers", self.allocations)?;
+        }
+        if let Some(label) = &self.label {
+            write!(f, " labelled {label:?}")?;
+        }
+        write!(f, " allocated at {}", self.site)
+    }
+}
+
+pub(crate) fn write_holders(f: &mut fmt::Formatter<'_>, holders: &[Holder]) -> fmt::Result {
+    if !holders.is_empty() {
+        f.write_str("\n  largest holders:")?;
+    }
+    holders.iter().try_for_each(|holder| write!(f, "\n    {holder}"))
+}
+
+/// Prints as a readable size beside the exact one.
+#[derive(Clone, Copy)]
+pub(crate) struct Bytes(pub usize);
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = self.0.checked_ilog(1024).unwrap_or(0);
+        if power == 0 {
+            return write!(f, "{} B", self.0);
+        }
+        let unit = ["KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power as usize - 1];
+        write!(f, "{:.2} {unit} ({} B)", self.0 as f64 / 1024_usize.pow(power) as f64, self.0)
+    }
+}
+
+impl Status {
+    fn write_figures(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let growth = if self.max_bytes > self.total_bytes { self.max_bytes } else { 0 };
+        let always = [
+            ("total", self.total_bytes),
+            ("used", self.used_bytes),
+            ("free", self.free_bytes),
+            ("requested", self.requested_bytes),
+            ("waiting on a fence", self.fenced_bytes),
+            ("peak used", self.peak_used_bytes),
+            ("high-water mark", self.high_water_bytes),
+            ("largest request", self.largest_request_bytes),
+        ];
+        let if_any = [
+            ("may grow to", growth),
+            ("held", self.held_bytes),
+            ("quarantined", self.quarantined_bytes),
+        ];
+        for (name, bytes) in always.into_iter().chain(if_any.into_iter().filter(|row| row.1 > 0)) {
+            write!(f, "\n  {name:<19}{}", Bytes(bytes))?;
+        }
+        write!(f, "\n  {:<19}{:.1}%", "fragmentation", 100.0 * self.fragmentation)?;
+        write!(
+            f,
+            "\n  {:<19}{} live, {} in all, {} failed",
+            "allocations", self.live_allocations, self.total_allocations, self.failures
+        )?;
+        write!(
+            f,
+            "\n  {:<19}{:.1}% hits, {} cross-stream waits, {} driver allocations",
+            "reuse",
+            100.0 * self.hit_rate,
+            self.cross_stream_waits,
+            self.driver_allocations
+        )?;
+        write_holders(f, &self.holders)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = if self.host.is_some() { "device" } else { "pinned host" };
+        if self.total_bytes == 0 && self.total_allocations == 0 && self.failures == 0 {
+            write!(f, "{name} pool: nothing reserved, may grow to {}", Bytes(self.max_bytes))?;
+        } else {
+            write!(f, "{name} pool: {:.1}% used", 100.0 * self.used_fraction)?;
+            self.write_figures(f)?;
+        }
+        self.host.iter().try_for_each(|host| write!(f, "\n{host}"))
+    }
+}
