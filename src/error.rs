@@ -28,6 +28,8 @@ pub enum Error {
     NoSuchDevice { device: usize, count: usize },
     /// A driver call failed. After a kernel faults, every call does.
     Driver(DriverError),
+    /// The process can't get this many bytes of ordinary memory, for a `Vec`.
+    HostAllocation(usize),
     /// The size of `len` elements of `element_bytes` each overflows.
     #[non_exhaustive]
     SizeOverflow { len: usize, element_bytes: usize },
@@ -100,7 +102,11 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn setting(setting: &'static str, value: impl fmt::Display, reason: impl Into<String>) -> Self {
+    pub(crate) fn setting(
+        setting: &'static str,
+        value: impl fmt::Display,
+        reason: impl Into<String>,
+    ) -> Self {
         let (value, reason) = (value.to_string().into(), reason.into().into());
         Self::InvalidSetting { setting, value, reason }
     }
@@ -129,6 +135,7 @@ impl fmt::Display for Error {
                  CUDA_VISIBLE_DEVICES"
             ),
             Self::Driver(error) => error.fmt(f),
+            Self::HostAllocation(bytes) => write!(f, "can't allocate a Vec of {}", Bytes(*bytes)),
             Self::SizeOverflow { len, element_bytes } => {
                 write!(f, "the size of {len} elements of {element_bytes} B overflows")
             }
@@ -221,6 +228,30 @@ impl From<DriverError> for Error {
 impl From<cudarc::driver::DriverError> for Error {
     fn from(error: cudarc::driver::DriverError) -> Self {
         Self::Driver(DriverError::new("a cudarc call", error.0))
+    }
+}
+
+/// The error of a call that takes a buffer by value, and the buffer, unharmed. `?` keeps the error.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Refused<B> {
+    /// The buffer.
+    pub buffer: B,
+    /// Why it was refused.
+    pub error: Error,
+}
+
+impl<B> fmt::Display for Refused<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<B: fmt::Debug> std::error::Error for Refused<B> {}
+
+impl<B> From<Refused<B>> for Error {
+    fn from(refused: Refused<B>) -> Self {
+        refused.error
     }
 }
 

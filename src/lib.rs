@@ -1,7 +1,58 @@
-//! A GPU memory pool.
+//! A GPU memory pool. It reserves one slab of a CUDA device's memory, and serves typed,
+//! stream-ordered buffers from it through a buddy allocator with coalescing.
+//!
+//! ```
+//! use cuslab::{Config, Pool, Size};
+//!
+//! let config = Config::default().size(Size::fraction(0.5));
+//! # let config = config.simulation(&cuslab::simulation::Simulation::new(1 << 20));
+//! let pool = Pool::initialize(config)?;
+//! let x = pool.allocate_from(&[1.0, 2.0, 3.0])?;
+//!
+//! let stream = pool.new_stream()?;
+//! let mut y = stream.allocate::<f64>(3)?;
+//! stream.copy(&mut y, &x)?; // waits, on the device, for x to be written
+//! pool.deallocate(x)?;      // safe while the copy is still queued
+//! assert_eq!(y.to_vec()?, [1.0, 2.0, 3.0]);
+//! pool.print_status();
+//! # Ok::<(), cuslab::Error>(())
+//! ```
+//!
+//! Start at [`Pool`] and [`Config`]. A [`Stream`] allocates, copies, launches and captures, and
+//! [`Slice`] has the methods of every [`Buffer`] and view. [`simulation`] runs it all without a GPU.
 
+mod buddy;
+mod buffer;
+mod config;
 mod driver;
+mod engine;
+mod error;
+mod fork;
+mod graph;
+mod launch;
+mod pool;
+mod status;
+mod stream;
+mod streams;
+mod sync;
 pub mod trace;
 
-pub use driver::simulation;
-pub use driver::{DriverError, RawStream};
+pub use bytemuck;
+#[doc(no_inline)]
+pub use bytemuck::Pod;
+pub use cudarc;
+
+pub use buddy::Fit;
+pub use buffer::{
+    Arena, Buffer, Destination, Device, HostBuffer, Lent, Movable, OnStream, OnStreamMut, Pinned,
+    Request, Slice, Source, Spillable, Strided, View, ViewMut,
+};
+pub use config::{Config, Size};
+pub use driver::{DriverError, RawStream, simulation};
+pub use engine::Compaction;
+pub use error::{Corruption, Damage, Error, OutOfMemory, Refused, Result, Shortage};
+pub use graph::Graph;
+pub use launch::{Kernel, KernelArg, LaunchBuilder};
+pub use pool::{FreeHold, Pool, Reporter};
+pub use status::{Holder, Status};
+pub use stream::Stream;

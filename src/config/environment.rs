@@ -12,13 +12,23 @@ type Setter = fn(&'static str, &str, Config) -> Result<Config>;
 const SETTINGS: [(&str, &str, Setter); 11] = [
     ("device", "CUSLAB_DEVICE", set_device),
     ("size", "CUSLAB_SIZE", |name, text, config| Ok(config.size(Size::parse(name, text)?))),
-    ("max_size", "CUSLAB_MAX_SIZE", |name, text, config| Ok(config.max_size(Size::parse(name, text)?))),
-    ("host_size", "CUSLAB_HOST_SIZE", |name, text, config| Ok(config.host_size(Size::parse(name, text)?))),
-    ("host_max_size", "CUSLAB_HOST_MAX_SIZE", |name, text, config| Ok(config.host_max_size(Size::parse(name, text)?))),
+    ("max_size", "CUSLAB_MAX_SIZE", |name, text, config| {
+        Ok(config.max_size(Size::parse(name, text)?))
+    }),
+    ("host_size", "CUSLAB_HOST_SIZE", |name, text, config| {
+        Ok(config.host_size(Size::parse(name, text)?))
+    }),
+    ("host_max_size", "CUSLAB_HOST_MAX_SIZE", |name, text, config| {
+        Ok(config.host_max_size(Size::parse(name, text)?))
+    }),
     ("fit", "CUSLAB_FIT", |name, text, config| Ok(config.fit(fit(name, text)?))),
-    ("pass_through", "CUSLAB_PASS_THROUGH", |name, text, config| Ok(config.pass_through(switch(name, text)?))),
+    ("pass_through", "CUSLAB_PASS_THROUGH", |name, text, config| {
+        Ok(config.pass_through(switch(name, text)?))
+    }),
     ("tracking", "CUSLAB_TRACKING", |name, text, config| Ok(config.tracking(switch(name, text)?))),
-    ("wipe_on_free", "CUSLAB_WIPE_ON_FREE", |name, text, config| Ok(config.wipe_on_free(switch(name, text)?))),
+    ("wipe_on_free", "CUSLAB_WIPE_ON_FREE", |name, text, config| {
+        Ok(config.wipe_on_free(switch(name, text)?))
+    }),
     ("checking", "CUSLAB_CHECKING", |name, text, config| Ok(config.checking(switch(name, text)?))),
     ("log", "CUSLAB_LOG", |_, text, config| Ok(config.log(text))),
 ];
@@ -65,14 +75,21 @@ impl Config {
                 continue;
             };
             // A path need not be Unicode.
-            self = if *name == "log" { self.log(value) } else { set(variable, &value.to_string_lossy(), self)? };
+            self = if *name == "log" {
+                self.log(value)
+            } else {
+                set(variable, &value.to_string_lossy(), self)?
+            };
         }
         Ok(self)
     }
 }
 
 fn set_device(name: &'static str, text: &str, config: Config) -> Result<Config> {
-    let device = text.trim().parse().map_err(|_| Error::setting(name, text, "write a device number, such as 0"))?;
+    let device = text
+        .trim()
+        .parse()
+        .map_err(|_| Error::setting(name, text, "write a device number, such as 0"))?;
     Ok(if matches!(config.target, Target::Device(_)) { config.device(device) } else { config })
 }
 

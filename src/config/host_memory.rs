@@ -13,14 +13,22 @@ fn measure(root: &Path) -> Option<MemoryInfo> {
     let read = |path: &Path| std::fs::read_to_string(path).ok();
     let meminfo = read(&root.join("proc/meminfo"))?;
     let kibibytes = |name| field(&meminfo, name)?.checked_mul(1024);
-    let mut memory = MemoryInfo { free: kibibytes("MemAvailable:")?, total: kibibytes("MemTotal:")? };
+    let mut memory =
+        MemoryInfo { free: kibibytes("MemAvailable:")?, total: kibibytes("MemTotal:")? };
 
     for line in read(&root.join("proc/self/cgroup")).unwrap_or_default().lines() {
-        let (mount, limit, usage, cache, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file", group),
-            [_, controllers, group] if controllers.split(',').any(|name| name == "memory") => {
-                ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file", group)
+        let (mount, limit, usage, cache, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        {
+            [_, "", group] => {
+                ("sys/fs/cgroup", "memory.max", "memory.current", "inactive_file", group)
             }
+            [_, controllers, group] if controllers.split(',').any(|name| name == "memory") => (
+                "sys/fs/cgroup/memory",
+                "memory.limit_in_bytes",
+                "memory.usage_in_bytes",
+                "total_inactive_file",
+                group,
+            ),
             _ => continue,
         };
         // A batch system sets the limit on the job, which is an ancestor of the task's own group.
@@ -28,7 +36,8 @@ fn measure(root: &Path) -> Option<MemoryInfo> {
             let folder = root.join(mount).join(group);
             let number = |name| read(&folder.join(name))?.trim().parse::<usize>().ok();
             let Some(limit) = number(limit).filter(|&limit| limit < memory.total) else { continue };
-            let reclaimable = read(&folder.join("memory.stat")).and_then(|stat| field(&stat, cache));
+            let reclaimable =
+                read(&folder.join("memory.stat")).and_then(|stat| field(&stat, cache));
             let used = number(usage).unwrap_or(0).saturating_sub(reclaimable.unwrap_or(0));
             memory = MemoryInfo { free: memory.free.min(limit.saturating_sub(used)), total: limit };
         }

@@ -61,7 +61,9 @@ impl PartialEq for Target {
         match (self, other) {
             (Self::Device(one), Self::Device(other)) => one == other,
             (Self::Context(one), Self::Context(other)) => one == other,
-            (Self::Simulation(one), Self::Simulation(other)) => one.driver().context_id() == other.driver().context_id(),
+            (Self::Simulation(one), Self::Simulation(other)) => {
+                one.driver().context_id() == other.driver().context_id()
+            }
             _ => false,
         }
     }
@@ -185,8 +187,12 @@ impl Config {
         const MAX_IF_RAM_IS_UNKNOWN: usize = 4 << 30;
         let ram = host_memory::host_memory();
         let resolve = |setting, size: Size| match (ram, size.as_bytes()) {
-            (None, None) => Err(Error::setting(setting, size, "the RAM is unknown here: give bytes")),
-            _ => size.resolve(setting, ram.unwrap_or(MemoryInfo { free: 0, total: MAX_SLAB_BYTES })),
+            (None, None) => {
+                Err(Error::setting(setting, size, "the RAM is unknown here: give bytes"))
+            }
+            _ => {
+                size.resolve(setting, ram.unwrap_or(MemoryInfo { free: 0, total: MAX_SLAB_BYTES }))
+            }
         };
         let initial = self.host_size.map(|size| resolve("host_size", size)).transpose()?;
         // A default gives way to the setting beside it.
@@ -196,7 +202,8 @@ impl Config {
             return Ok(Limits { initial, max: share.max(initial) });
         };
         let max = resolve("host_max_size", max_size)?;
-        Limits { initial: initial.unwrap_or(INITIAL.min(max)), max }.ordered("host_max_size", max_size)
+        Limits { initial: initial.unwrap_or(INITIAL.min(max)), max }
+            .ordered("host_max_size", max_size)
     }
 }
 

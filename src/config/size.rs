@@ -87,8 +87,13 @@ impl Size {
             Rule::AllBut(headroom) => memory.free.saturating_sub(headroom),
         };
         match bytes - bytes % GRAIN as usize {
-            0 => Err(refuse(format!("it comes to less than 256 B of the {} free", Bytes(memory.free)))),
-            bytes if bytes > memory.total => Err(refuse(format!("there is only {} in all", Bytes(memory.total)))),
+            0 => Err(refuse(format!(
+                "it comes to less than 256 B of the {} free",
+                Bytes(memory.free)
+            ))),
+            bytes if bytes > memory.total => {
+                Err(refuse(format!("there is only {} in all", Bytes(memory.total))))
+            }
             bytes => Ok(bytes),
         }
     }
@@ -102,9 +107,9 @@ impl Size {
     fn validate(self) -> Result<(), &'static str> {
         match self.0 {
             Rule::Bytes(0) => Err("a size must be above zero"),
-            Rule::OfFree(share) | Rule::OfTotal(share) if !(share > 0.0 && share <= 1.0) => {
-                Err("a fraction must be above 0 and at most 1 (100%); a byte count takes a unit, as in 1.5GiB")
-            }
+            Rule::OfFree(share) | Rule::OfTotal(share) if !(share > 0.0 && share <= 1.0) => Err(
+                "a fraction must be above 0 and at most 1 (100%); a byte count takes a unit, as in 1.5GiB",
+            ),
             _ => Ok(()),
         }
     }
@@ -178,7 +183,9 @@ impl FromStr for Size {
 /// Prints text that parses to the same size.
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let decimal = |share: f64| if share.fract() == 0.0 { format!("{share:.1}") } else { share.to_string() };
+        let decimal = |share: f64| {
+            if share.fract() == 0.0 { format!("{share:.1}") } else { share.to_string() }
+        };
         match self.0 {
             Rule::Bytes(bytes) => write!(f, "{bytes} B"),
             Rule::OfFree(share) => f.write_str(&decimal(share)),
@@ -216,12 +223,17 @@ mod tests {
 
     #[test]
     fn bad_text_is_refused_by_value() {
-        let bad = ["NaN", "inf", "-1", "0", "0%", "101%", "1.5", "", ".", "1.2.3", "8 é", "8gé", "1e9", "0,5", "1.5B"];
+        let bad = [
+            "NaN", "inf", "-1", "0", "0%", "101%", "1.5", "", ".", "1.2.3", "8 é", "8gé", "1e9",
+            "0,5", "1.5B",
+        ];
         for text in bad.into_iter().chain(["99999999999TiB", "8GiB of total", "all but 5%"]) {
             let message = text.parse::<Size>().unwrap_err().to_string();
             assert!(message.starts_with(&format!("invalid size {text:?}")), "{message}");
         }
-        assert!("9".repeat(400).parse::<Size>().unwrap_err().to_string().contains("too many digits"));
+        assert!(
+            "9".repeat(400).parse::<Size>().unwrap_err().to_string().contains("too many digits")
+        );
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! be called from any thread and leaves that thread's current context as it found it. Only the
 //! `synchronize` calls, `allocate`, `free` and copies of pageable memory may block the host.
 
+pub(crate) mod cuda;
 mod error;
 pub(crate) mod sanitizer;
 pub mod simulation;
@@ -54,6 +55,29 @@ pub(crate) trait OwnedStream: Send + Sync {
     fn cudarc(&self) -> Option<&Arc<CudaStream>>;
 }
 
+/// Wraps a stream that its owner keeps alive.
+///
+/// # Safety
+/// The stream is of the driver's context, and outlives the result.
+pub(crate) unsafe fn borrow_stream(driver: &dyn Driver, stream: RawStream) -> Box<dyn OwnedStream> {
+    struct Simulated(RawStream);
+    impl OwnedStream for Simulated {
+        fn raw(&self) -> RawStream {
+            self.0
+        }
+        fn cudarc(&self) -> Option<&Arc<CudaStream>> {
+            None
+        }
+    }
+    match cuda::Cuda::of(driver) {
+        Some(cuda) => {
+            // SAFETY: the caller keeps the stream alive.
+            cuda::share_stream(unsafe { cuda.context().wrap_borrowed_stream(stream.as_ptr()) })
+        }
+        None => Box::new(Simulated(stream)),
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RawEvent(pub usize);
 
@@ -98,6 +122,17 @@ pub(crate) struct Transfer {
     pub from: Place,
     pub width: usize,
     pub rows: usize,
+}
+
+impl Transfer {
+    pub fn contiguous(
+        to: (Option<MemoryKind>, u64),
+        from: (Option<MemoryKind>, u64),
+        bytes: usize,
+    ) -> Self {
+        let place = |(kind, address)| Place { kind, address, pitch: bytes };
+        Self { to: place(to), from: place(from), width: bytes, rows: 1 }
+    }
 }
 
 /// What a fill repeats. The address is aligned to its size.
@@ -172,7 +207,13 @@ pub(crate) trait Driver: Any + Send + Sync {
     ///
     /// # Safety
     /// The memory is valid, and free of other access, until the fill has run.
-    unsafe fn fill(&self, stream: RawStream, address: u64, pattern: Pattern, count: usize) -> DriverResult<()>;
+    unsafe fn fill(
+        &self,
+        stream: RawStream,
+        address: u64,
+        pattern: Pattern,
+        count: usize,
+    ) -> DriverResult<()>;
     /// # Safety
     /// The arguments are what the kernel expects, and it stays within the memory that they name.
     unsafe fn launch(&self, stream: RawStream, launch: &Launch<'_>) -> DriverResult<()>;

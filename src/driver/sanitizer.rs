@@ -61,9 +61,8 @@ impl Sanitizer {
         // give it: the tables and slots are static.
         unsafe {
             let start_core = tool.get::<StartCore>("InitializeInjectionNvtx2").ok()?;
-            let start_extension = tool
-                .get::<StartExtension>("InitializeInjectionNvtxExtension")
-                .ok()?;
+            let start_extension =
+                tool.get::<StartExtension>("InitializeInjectionNvtxExtension").ok()?;
             if start_core(export_table) == 0 || !start_memory_extension(*start_extension) {
                 return None;
             }
@@ -197,10 +196,7 @@ struct VersionInfo {
 extern "system" fn export_table(id: u32) -> *const c_void {
     const CALLBACKS_ID: u32 = 1;
     const VERSION_INFO_ID: u32 = 3;
-    static CALLBACKS: Callbacks = Callbacks {
-        size: size_of::<Callbacks>(),
-        module_table,
-    };
+    static CALLBACKS: Callbacks = Callbacks { size: size_of::<Callbacks>(), module_table };
     static VERSION_INFO: VersionInfo = VersionInfo {
         size: size_of::<VersionInfo>(),
         version: NVTX_VERSION as u32,
@@ -307,10 +303,7 @@ struct Header {
 
 impl Header {
     fn of<T>() -> Self {
-        Self {
-            version: MEMORY_EXTENSION_VERSION,
-            size: size_of::<T>() as u16,
-        }
+        Self { version: MEMORY_EXTENSION_VERSION, size: size_of::<T>() as u16 }
     }
 }
 

@@ -65,6 +65,12 @@ impl Fences {
         self.0.iter().try_for_each(|fence| fence.timeline.poll(fence.number))
     }
 
+    /// Records their events now, so that they cover no later work. A failure only leaves an event
+    /// to be recorded when it is needed.
+    pub fn pin(&self) {
+        self.0.iter().for_each(|fence| _ = fence.timeline.pin(fence.number));
+    }
+
     pub fn forget_passed(&mut self) {
         self.0.retain(|fence| !fence.has_passed());
     }
@@ -74,7 +80,8 @@ impl Fences {
     }
 
     pub(super) fn delay_for(&self, waiter: &Timeline) -> Delay {
-        let ahead = self.0.iter().filter(|fence| fence.timeline.id() != waiter.id() && !fence.has_passed());
+        let ahead =
+            self.0.iter().filter(|fence| fence.timeline.id() != waiter.id() && !fence.has_passed());
         ahead.map(|fence| fence.timeline.delay()).max().unwrap_or(Delay::None)
     }
 }

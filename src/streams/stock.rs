@@ -34,7 +34,13 @@ pub(crate) struct Stock {
 
 impl Stock {
     pub fn new(fit: Fit) -> Self {
-        Self { heap: Heap::new(fit), waiting: BTreeMap::new(), waiting_bytes: 0, serial: 0, cursor: 0 }
+        Self {
+            heap: Heap::new(fit),
+            waiting: BTreeMap::new(),
+            waiting_bytes: 0,
+            serial: 0,
+            cursor: 0,
+        }
     }
 
     pub fn waiting_bytes(&self) -> u64 {
@@ -88,7 +94,8 @@ impl Stock {
     /// Frees what no longer waits, behind the timelines that [`Self::watch`] returned.
     pub fn collect(&mut self, heads: &[Ticket]) {
         for head in heads {
-            while let Some((&ticket, (_, fences))) = self.waiting.range(Ticket::first_of(head.timeline)..).next()
+            while let Some((&ticket, (_, fences))) =
+                self.waiting.range(Ticket::first_of(head.timeline)..).next()
                 && ticket.timeline == head.timeline
                 && fences.iter().next().is_some_and(|watched| watched.has_passed())
                 && let Some((block, fences)) = self.unpark(ticket)
@@ -101,7 +108,9 @@ impl Stock {
     /// The number of free blocks in the heap, and their bytes.
     pub fn ready(&self) -> (usize, u64) {
         let (mut blocks, mut bytes) = self.heap.gaps();
-        self.heap.for_each_free_run(|_, run| (blocks, bytes) = (blocks + 1, bytes + run.end - run.start));
+        self.heap.for_each_free_run(|_, run| {
+            (blocks, bytes) = (blocks + 1, bytes + run.end - run.start)
+        });
         (blocks, bytes)
     }
 

@@ -39,7 +39,7 @@ struct Piece {
     source: Source,
 }
 
-/// Free memory in address order. It holds until the stocks change other than through `carve`.
+/// Free memory in address order. It holds until the stocks change.
 pub(crate) struct Pieces(Vec<Piece>);
 
 impl Pieces {
@@ -54,8 +54,19 @@ impl Pieces {
         self.stretches_within(Delay::Host)
     }
 
+    /// The end of the piece that holds this offset.
+    pub fn end_of_piece(&self, offset: u64) -> Option<u64> {
+        let piece = self.0.get(self.0.partition_point(|piece| piece.range.end <= offset))?;
+        piece.range.contains(&offset).then_some(piece.range.end)
+    }
+
     fn stretches_within(&self, delay: Delay) -> impl Iterator<Item = Range<u64>> {
-        let mut ranges = self.0.iter().filter(move |piece| piece.delay <= delay).map(|piece| &piece.range).peekable();
+        let mut ranges = self
+            .0
+            .iter()
+            .filter(move |piece| piece.delay <= delay)
+            .map(|piece| &piece.range)
+            .peekable();
         std::iter::from_fn(move || {
             let mut stretch = ranges.next()?.clone();
             while let Some(next) = ranges.next_if(|next| next.start == stretch.end) {
@@ -68,7 +79,9 @@ impl Pieces {
     /// Of the places that `place` finds in stretches, one with the least wait, in the shortest.
     pub fn choose(&self, place: impl Fn(&Range<u64>) -> Option<Range<u64>>) -> Option<Range<u64>> {
         [Delay::None, Delay::LikelyNone, Delay::Device, Delay::Host].into_iter().find_map(|delay| {
-            let places = self.stretches_within(delay).filter_map(|free| Some((free.end - free.start, place(&free)?)));
+            let places = self
+                .stretches_within(delay)
+                .filter_map(|free| Some((free.end - free.start, place(&free)?)));
             places.min_by_key(|(len, _)| *len).map(|(_, place)| place)
         })
     }
@@ -93,9 +106,12 @@ impl Survey<'_> {
             pieces.extend(stock.heap.best_fit(len).map(|run| self.free_piece(at, run)));
             let own = self.asker.map(|asker| Ticket::first_of(asker.id()));
             let oldest = stock.waiting.iter().take(LOOK_AHEAD);
-            let beyond = own.filter(|own| stock.waiting.keys().nth(LOOK_AHEAD).is_some_and(|next| next <= own));
-            let behind_asker = beyond.into_iter().flat_map(|own| stock.waiting.range(own..).take(LOOK_AHEAD));
-            let long = oldest.chain(behind_asker).filter(|(_, (block, _))| stock.len(*block) >= len);
+            let beyond = own
+                .filter(|own| stock.waiting.keys().nth(LOOK_AHEAD).is_some_and(|next| next <= own));
+            let behind_asker =
+                beyond.into_iter().flat_map(|own| stock.waiting.range(own..).take(LOOK_AHEAD));
+            let long =
+                oldest.chain(behind_asker).filter(|(_, (block, _))| stock.len(*block) >= len);
             pieces.extend(long.filter_map(|(&ticket, _)| self.waiting_piece(at, ticket)));
         }
         Pieces::sorted(pieces)
@@ -106,10 +122,12 @@ impl Survey<'_> {
         let mut pieces = Vec::new();
         for (at, Holding { stock, .. }) in self.holdings.iter().enumerate() {
             stock.heap.for_each_free_run(|run, _| pieces.push(self.free_piece(at, run)));
-            pieces.extend(stock.waiting.keys().filter_map(|&ticket| self.waiting_piece(at, ticket)));
+            pieces
+                .extend(stock.waiting.keys().filter_map(|&ticket| self.waiting_piece(at, ticket)));
             let unused = stock.heap.unused_root().map(|root| self.gap(at, root, Vec::new()));
             for gap in self.waiting_gaps(at).chain(unused).filter(|gap| gap.bytes == ROOT_BYTES) {
-                let (range, source) = (stock.heap.root_range(gap.root), Source::Root(gap.root, gap.tickets));
+                let (range, source) =
+                    (stock.heap.root_range(gap.root), Source::Root(gap.root, gap.tickets));
                 pieces.push(Piece { range, delay: gap.delay, holding: at, source });
             }
         }
@@ -117,7 +135,7 @@ impl Survey<'_> {
     }
 
     /// Takes a window of free memory out of the stocks, and returns what its last users were.
-    /// No two windows carved with the same `pieces` may touch the same piece.
+    /// `pieces` can be used again only if the window took whole ones.
     pub fn carve(&mut self, pieces: &Pieces, window: &Range<u64>) -> Fences {
         let mut all = Fences::default();
         let first = pieces.0.partition_point(|piece| piece.range.end <= window.start);
@@ -161,7 +179,8 @@ impl Survey<'_> {
     /// Takes a small block from a partly used root. It stays in that root's heap, whose place among
     /// the holdings is returned too.
     pub fn take_gap(&mut self, len: u64) -> Option<(usize, Block, Fences)> {
-        let gap = self.gaps().filter(|gap| gap.bytes >= len).min_by_key(|gap| (gap.delay, gap.bytes))?;
+        let gap =
+            self.gaps().filter(|gap| gap.bytes >= len).min_by_key(|gap| (gap.delay, gap.bytes))?;
         let Holding { stock, owner } = &mut self.holdings[gap.holding];
         let (freed, mut fences) = unpark_all(stock, &gap.tickets);
         let block = stock.heap.take_gap(gap.root, &freed, len);
@@ -180,7 +199,9 @@ impl Survey<'_> {
             let roomiest = self.holdings[at].stock.heap.roomiest_root();
             self.waiting_gaps(at).chain(roomiest.map(|root| self.gap(at, root, Vec::new())))
         };
-        (0..self.holdings.len()).flat_map(of_holding).filter(|gap| gap.bytes < ROOT_BYTES && gap.delay != Delay::Forever)
+        (0..self.holdings.len())
+            .flat_map(of_holding)
+            .filter(|gap| gap.bytes < ROOT_BYTES && gap.delay != Delay::Forever)
     }
 
     fn waiting_gaps(&self, at: usize) -> impl Iterator<Item = Gap> {
@@ -203,7 +224,12 @@ impl Survey<'_> {
 
     fn free_piece(&self, holding: usize, run: RunId) -> Piece {
         let range = self.holdings[holding].stock.heap.range(Block::Run(run));
-        Piece { range, delay: self.delay(holding, &Fences::default()), holding, source: Source::Free(run) }
+        Piece {
+            range,
+            delay: self.delay(holding, &Fences::default()),
+            holding,
+            source: Source::Free(run),
+        }
     }
 
     fn waiting_piece(&self, holding: usize, ticket: Ticket) -> Option<Piece> {
@@ -220,7 +246,9 @@ impl Survey<'_> {
     }
 
     fn is_asker(&self, holding: usize) -> bool {
-        self.asker.zip(self.holdings[holding].owner).is_some_and(|(asker, owner)| asker.id() == owner.id())
+        self.asker
+            .zip(self.holdings[holding].owner)
+            .is_some_and(|(asker, owner)| asker.id() == owner.id())
     }
 
     /// Removes a piece from its stock, and returns what it waits for besides its owner.
@@ -250,6 +278,7 @@ impl Survey<'_> {
 fn unpark_all(stock: &mut Stock, tickets: &[Ticket]) -> (Vec<Block>, Fences) {
     let mut all = Fences::default();
     let unparked = tickets.iter().filter_map(|&ticket| stock.unpark(ticket));
-    let blocks = unparked.inspect(|(_, fences)| all.merge(fences)).map(|(block, _)| block).collect();
+    let blocks =
+        unparked.inspect(|(_, fences)| all.merge(fences)).map(|(block, _)| block).collect();
     (blocks, all)
 }

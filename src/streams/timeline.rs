@@ -97,7 +97,11 @@ impl Timeline {
         Self::new(driver, Kind::Context, None)
     }
 
-    fn new(driver: &Arc<dyn Driver>, kind: Kind, stream: Option<Arc<dyn OwnedStream>>) -> Arc<Self> {
+    fn new(
+        driver: &Arc<dyn Driver>,
+        kind: Kind,
+        stream: Option<Arc<dyn OwnedStream>>,
+    ) -> Arc<Self> {
         static CREATED: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             id: CREATED.fetch_add(1, Relaxed),
@@ -258,6 +262,11 @@ impl Timeline {
         }
     }
 
+    /// Records this fence now, so that it covers no later work.
+    pub(super) fn pin(&self, number: u64) -> Result<()> {
+        if self.stream().is_some() { self.event(number).map(drop) } else { Ok(()) }
+    }
+
     /// The earliest recorded fence that covers this one, or `None` if it has passed.
     fn event(&self, number: u64) -> Result<Option<(u64, Arc<Event>)>> {
         if self.has_passed(number) {
@@ -280,7 +289,9 @@ impl Timeline {
                 self.delay.store(Delay::Forever as u8, Relaxed);
                 return Err(Error::ForeignCapture(stream));
             }
-            (Some(stream), _) if !(ask_if_idle && self.driver.is_idle(stream)?) => self.record(marks, fresh)?,
+            (Some(stream), _) if !(ask_if_idle && self.driver.is_idle(stream)?) => {
+                self.record(marks, fresh)?
+            }
             (None, Some((last, _))) => *last = fresh,
             _ => _ = self.finished.fetch_max(fresh, SeqCst),
         }
@@ -296,7 +307,9 @@ impl Timeline {
         }
         let event = match marks.spare.pop().filter(|event| Arc::strong_count(event) == 1) {
             Some(event) => event,
-            None => Arc::new(Event { raw: self.driver.create_event()?, driver: self.driver.clone() }),
+            None => {
+                Arc::new(Event { raw: self.driver.create_event()?, driver: self.driver.clone() })
+            }
         };
         self.driver.record(event.raw, stream)?;
         marks.recorded.push_back((number, event));

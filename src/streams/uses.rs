@@ -26,6 +26,10 @@ impl User {
         self.timeline.id() == timeline.id() && self.access == access
     }
 
+    fn is_done(&self) -> bool {
+        self.timeline.has_passed(self.fence.unwrap_or(u64::MAX))
+    }
+
     fn seal(&mut self) -> Fence {
         let number = *self.fence.get_or_insert_with(|| self.timeline.now());
         Fence { timeline: self.timeline.clone(), number }
@@ -56,27 +60,45 @@ impl Uses {
     /// For a buffer that only `home` has used, and may be using now.
     pub fn on(home: &Arc<Timeline>) -> Self {
         let mut users = Vec::with_capacity(3);
-        users.extend([Access::Write, Access::Read].map(|access| User { timeline: home.clone(), access, fence: None }));
+        users.extend([Access::Write, Access::Read].map(|access| User {
+            timeline: home.clone(),
+            access,
+            fence: None,
+        }));
         Self { segments: vec![Segment { start: 0, users }] }
     }
 
-    /// Notes work that was queued without the pool's ordering. Every later use waits for it.
-    pub fn add_unordered(&mut self, fences: &Fences) {
-        for segment in &mut self.segments {
+    /// Makes every later use wait for these fences. The caller has the buffer to itself.
+    pub fn add_fences(&mut self, fences: &Fences) {
+        fences.iter().for_each(|fence| self.add_writer(&fence.timeline, Some(fence.number)));
+    }
+
+    /// Notes work that the pool did not order. The caller has the buffer to itself.
+    pub fn add_foreign(&mut self, timeline: &Arc<Timeline>) {
+        self.add_writer(timeline, None);
+    }
+
+    fn add_writer(&mut self, timeline: &Arc<Timeline>, fence: Option<u64>) {
+        for Segment { users, .. } in &mut self.segments {
             // Readers so far have not waited for this, so they must not count as ordered after it.
-            segment.users.iter_mut().for_each(|user| user.access = Access::Write);
-            segment.users.retain(|user| !user.timeline.has_passed(user.fence.unwrap_or(u64::MAX)));
-            for Fence { timeline, number } in fences.iter().cloned() {
-                match segment.users.iter_mut().find(|user| user.is(&timeline, Access::Write)) {
-                    Some(user) => user.fence = user.fence.map(|earlier| earlier.max(number)),
-                    None => segment.users.push(User { timeline, access: Access::Write, fence: Some(number) }),
+            users.iter_mut().for_each(|user| user.access = Access::Write);
+            users.retain(|user| !user.is_done());
+            match users.iter_mut().find(|user| user.is(timeline, Access::Write)) {
+                Some(user) => user.fence = user.fence.zip(fence).map(|(old, new)| old.max(new)),
+                None => {
+                    users.push(User { timeline: timeline.clone(), access: Access::Write, fence })
                 }
             }
         }
     }
 
     /// What a use must wait for. The caller holds the borrow that this access needs.
-    pub fn conflicts(&mut self, range: &Range<usize>, timeline: &Timeline, access: Access) -> Fences {
+    pub fn conflicts(
+        &mut self,
+        range: &Range<usize>,
+        timeline: &Timeline,
+        access: Access,
+    ) -> Fences {
         let mut fences = Fences::default();
         let covered = self.isolate(range);
         for Segment { users, .. } in &mut self.segments[covered] {
@@ -99,7 +121,7 @@ impl Uses {
             if let Some(at) = users.iter().position(|user| user.is(timeline, access)) {
                 users[at].fence = None;
             } else {
-                users.retain(|user| !user.timeline.has_passed(user.fence.unwrap_or(u64::MAX)));
+                users.retain(|user| !user.is_done());
                 users.push(User { timeline: timeline.clone(), access, fence: None });
             }
             if access == Access::Write {
@@ -111,19 +133,34 @@ impl Uses {
 
     /// Fences every use of these bytes, which the caller has borrowed exclusively.
     pub fn seal(&mut self, range: &Range<usize>) -> Fences {
+        self.seal_where(range, |_| true)
+    }
+
+    /// Fences one timeline's uses of these bytes, all of which the caller knows to be queued.
+    pub fn seal_own(&mut self, range: &Range<usize>, timeline: &Timeline) -> Fences {
+        self.seal_where(range, |user| user.timeline.id() == timeline.id())
+    }
+
+    fn seal_where(&mut self, range: &Range<usize>, wanted: impl Fn(&User) -> bool) -> Fences {
         let mut fences = Fences::default();
         let covered = self.isolate(range);
         let users = self.segments[covered].iter_mut().flat_map(|segment| &mut segment.users);
-        users.for_each(|user| fences.add(user.seal()));
+        users.filter(|user| wanted(user)).for_each(|user| fences.add(user.seal()));
         fences
     }
 
-    /// If many streams have read these bytes, a job that finds which are gone and done, so that the
+    /// If a new reader joins many others, a job that finds which are gone and done, so that the
     /// next `note` forgets them. It calls the driver, so it runs outside the lock.
-    pub fn weeding(&self, range: &Range<usize>) -> Option<impl FnOnce() + use<>> {
+    pub fn weeding(
+        &self,
+        range: &Range<usize>,
+        reader: &Timeline,
+    ) -> Option<impl FnOnce() + use<>> {
         let users = &self.segments[self.find(range.start)].users;
         let timelines = || users.iter().map(|user| user.timeline.clone()).collect::<Vec<_>>();
-        let crowd = (users.len() >= 64 && users.len().is_power_of_two()).then(timelines)?;
+        let due = users.len() >= 64 && users.len().is_power_of_two();
+        let crowd =
+            (due && !users.iter().any(|user| user.is(reader, Access::Read))).then(timelines)?;
         Some(move || crowd.iter().for_each(|timeline| timeline.poll_if_closed()))
     }
 

@@ -40,10 +40,7 @@ fn an_archive_cut_anywhere_is_refused() {
         // Fewer than 6 bytes don't say what they are.
         for length in (6..archive.len()).filter(|n| n % 16 == 0 || archive.len() - n < 200) {
             let error = try_read(&archive[..length]).unwrap_err();
-            assert!(
-                error.to_string().contains("is cut off"),
-                "{length}: {error}"
-            );
+            assert!(error.to_string().contains("is cut off"), "{length}: {error}");
         }
     }
 }
@@ -62,9 +59,7 @@ fn an_archive_cannot_demand_a_huge_dictionary() {
     // The first block's header follows the stream's 12 bytes, and ends in its own checksum.
     let mut archive = xz_log();
     let header = 12..12 + 4 * usize::from(archive[12]);
-    let lzma2 = archive[header.clone()]
-        .windows(2)
-        .rposition(|id| id == [0x21, 1]);
+    let lzma2 = archive[header.clone()].windows(2).rposition(|id| id == [0x21, 1]);
     archive[header.start + lzma2.unwrap() + 2] = 38; // 2 GiB
     let mut checksum = flate2::Crc::new();
     checksum.update(&archive[header.clone()]);

@@ -50,12 +50,8 @@ fn assumptions_about_streams_are_stated() {
 
 #[test]
 fn a_free_releases_what_was_allocated_whatever_size_it_gives() {
-    let log = read(rows(&[
-        "allocate,0x10,1000,0",
-        "free,16,9,0",
-        "allocate,0x10,5,0",
-        "free,16,0,0",
-    ]));
+    let log =
+        read(rows(&["allocate,0x10,1000,0", "free,16,9,0", "allocate,0x10,5,0", "free,16,0,0"]));
     assert_eq!((log.events.len(), log.peak_live_bytes), (4, 1024));
     log.assert_warns(&["line 3 and 1 more: a free gives another size"]);
 }

@@ -50,10 +50,8 @@ fn mutate(log: &mut Vec<u8>, rng: &mut Rng) {
 #[test]
 fn mutated_logs_replay_or_are_refused_in_one_printable_line() {
     let rounds = env::var("CUSLAB_FUZZ_ROUNDS").map_or(5000, |text| text.parse().unwrap());
-    let mut paths: Vec<_> = fs::read_dir(data("logs/ok"))
-        .unwrap()
-        .map(|e| e.unwrap().path())
-        .collect();
+    let mut paths: Vec<_> =
+        fs::read_dir(data("logs/ok")).unwrap().map(|e| e.unwrap().path()).collect();
     paths.sort();
     let mut seeds: Vec<_> = paths.iter().map(|path| fs::read(path).unwrap()).collect();
     seeds.push(clean().encode_utf16().flat_map(u16::to_le_bytes).collect());
@@ -69,15 +67,9 @@ fn mutated_logs_replay_or_are_refused_in_one_printable_line() {
             panic!("round {round}: {}", log.escape_ascii());
         };
         if let Err(message) = result {
-            assert!(
-                message.len() < 1000 && !message.contains(char::is_control),
-                "{message:?}"
-            );
+            assert!(message.len() < 1000 && !message.contains(char::is_control), "{message:?}");
             refused += 1;
         }
     }
-    assert!(
-        (rounds / 10..rounds * 9 / 10).contains(&refused),
-        "{refused} refused"
-    );
+    assert!((rounds / 10..rounds * 9 / 10).contains(&refused), "{refused} refused");
 }

@@ -19,20 +19,14 @@ impl Reading {
     /// The events without their line numbers.
     pub fn replay(&self) -> Vec<(EventKind, u64, usize, usize)> {
         let events = self.events.iter();
-        events
-            .map(|e| (e.kind, e.bytes, e.slot, e.stream))
-            .collect()
+        events.map(|e| (e.kind, e.bytes, e.slot, e.stream)).collect()
     }
 
     #[track_caller]
     pub fn assert_warns(&self, expected: &[&str]) {
         let mut pairs = self.warnings.iter().zip(expected);
         let agree = pairs.all(|(warning, part)| warning.contains(part));
-        assert!(
-            agree && self.warnings.len() == expected.len(),
-            "{:?}",
-            self.warnings
-        );
+        assert!(agree && self.warnings.len() == expected.len(), "{:?}", self.warnings);
     }
 }
 
@@ -46,10 +40,7 @@ pub fn try_read(input: impl Read) -> Result<Reading, ReadError> {
         assert!(event.bytes > 0 && event.stream <= streams);
         streams = streams.max(event.stream + 1);
         if event.slot == slots.len() {
-            assert!(
-                slots.iter().all(Option::is_some),
-                "a free slot was passed over"
-            );
+            assert!(slots.iter().all(Option::is_some), "a free slot was passed over");
             slots.push(None);
         }
         match event.kind {
@@ -65,11 +56,7 @@ pub fn try_read(input: impl Read) -> Result<Reading, ReadError> {
             }
         }
         assert_eq!(
-            (
-                reader.allocations(),
-                reader.peak_live_bytes(),
-                reader.streams()
-            ),
+            (reader.allocations(), reader.peak_live_bytes(), reader.streams()),
             (allocations, peak, streams)
         );
         events.push(event);
@@ -105,9 +92,7 @@ pub fn rows(rows: &[&str]) -> String {
 }
 
 pub fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tests/data")
-        .join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
 }
 
 pub fn clean() -> String {
@@ -122,10 +107,7 @@ pub struct Trickle<'a> {
 
 impl<'a> Trickle<'a> {
     pub fn new(rest: &'a [u8]) -> Self {
-        Self {
-            rest,
-            interrupted: false,
-        }
+        Self { rest, interrupted: false }
     }
 }
 

@@ -20,10 +20,7 @@ fn files_that_are_not_logs() {
     assert_refused(format!("run.csv\0\0\0ustar\0{}", clean()), None, "binary");
     for path in ["no-such-log.csv", "logs"] {
         let error = Reader::open(data(path)).unwrap_err();
-        assert!(
-            error.to_string().starts_with("can't read the log"),
-            "{error}"
-        );
+        assert!(error.to_string().starts_with("can't read the log"), "{error}");
     }
 }
 
@@ -36,27 +33,15 @@ fn rows_above_the_header_are_not_taken_for_titles() {
 #[test]
 fn headers_that_leave_doubt() {
     assert_refused(clean().replace("Time", "size"), Some(1), "two Size columns");
-    assert_refused(
-        clean().replace("Size", "Size (MB)"),
-        Some(1),
-        "no Size column",
-    );
+    assert_refused(clean().replace("Size", "Size (MB)"), Some(1), "no Size column");
 }
 
 #[test]
 fn rows_whose_cells_have_shifted() {
     assert_refused(rows(&["allocate,0x10,1,000,0"]), Some(2), "has 5");
-    assert_refused(
-        rows(&["allocate,0x10,1,000,0"]).replace('\n', ",\n"),
-        Some(2),
-        "has 6",
-    );
+    assert_refused(rows(&["allocate,0x10,1,000,0"]).replace('\n', ",\n"), Some(2), "has 6");
     assert_refused(rows(&["allocate,0x10,1"]), Some(2), "has 3");
-    assert_refused(
-        rows(&["allocate,\"0x10,1,0", "free,0x10\",1,0"]),
-        Some(2),
-        "quote",
-    );
+    assert_refused(rows(&["allocate,\"0x10,1,0", "free,0x10\",1,0"]), Some(2), "quote");
     assert_refused(rows(&["allocate,0x10,\"1\"2,0"]), Some(2), "quote");
 }
 
@@ -68,15 +53,8 @@ fn rounded_handles_would_merge_blocks_or_streams() {
 
 #[test]
 fn sizes_whose_sum_overflows() {
-    assert_refused(
-        rows(&["allocate,1,0xffffffffffffffff,0"]),
-        Some(2),
-        "too large",
-    );
-    let halves = [
-        "allocate,1,0x8000000000000000,0",
-        "allocate,2,0x8000000000000000,0",
-    ];
+    assert_refused(rows(&["allocate,1,0xffffffffffffffff,0"]), Some(2), "too large");
+    let halves = ["allocate,1,0x8000000000000000,0", "allocate,2,0x8000000000000000,0"];
     assert_refused(rows(&halves), Some(3), "too large");
 }
 

@@ -6,9 +6,7 @@ use crate::reading::{assert_refused, clean, data, read};
 
 /// Guards against a file that is added to `folder` without an expectation.
 fn assert_holds(folder: &str, files: usize) {
-    let names = fs::read_dir(data(folder))
-        .unwrap()
-        .map(|entry| entry.unwrap().file_name());
+    let names = fs::read_dir(data(folder)).unwrap().map(|entry| entry.unwrap().file_name());
     assert_eq!(names.filter(|name| name != "README.md").count(), files);
 }
 
@@ -30,11 +28,7 @@ fn sound_logs_all_give_the_same_events() {
     assert_holds("logs/ok", cases.len());
     for (name, warnings) in cases {
         let log = read(fs::read(data(&format!("logs/ok/{name}.csv"))).unwrap());
-        assert_eq!(
-            (log.allocations, log.peak_live_bytes),
-            (4, 8_389_632),
-            "{name}"
-        );
+        assert_eq!((log.allocations, log.peak_live_bytes), (4, 8_389_632), "{name}");
         assert_eq!(log.replay(), read(clean()).replay(), "{name}");
         log.assert_warns(warnings);
     }
@@ -43,11 +37,7 @@ fn sound_logs_all_give_the_same_events() {
 #[test]
 fn broken_logs_are_refused_with_line_and_cause() {
     let cases = [
-        (
-            "address-allocated-twice",
-            4,
-            "0x7f0000000000 is allocated twice",
-        ),
+        ("address-allocated-twice", 4, "0x7f0000000000 is allocated twice"),
         ("no-size-column", 1, "no Size column"),
         ("rounded-size", 4, "Size \"5.24E+06\" has been rounded"),
         ("unknown-action", 4, "Action \"borrow\" is unknown"),

@@ -13,21 +13,13 @@ fn assert_reads_as_clean(log: impl AsRef<[u8]>) {
 /// The clean log with each line, header included, rebuilt from its cells.
 fn rebuilt(line: impl Fn(Vec<&str>) -> String) -> String {
     let log = clean();
-    log.lines()
-        .map(|old| line(old.split(',').collect()) + "\n")
-        .collect()
+    log.lines().map(|old| line(old.split(',').collect()) + "\n").collect()
 }
 
 #[test]
 fn separators_quotes_and_padding() {
     for separator in [",", ";", "\t", "|", " ", " , ", " \t ", "    ", ";\u{a0}"] {
-        for (open, close) in [
-            ("", ""),
-            ("\"", "\""),
-            ("'", "'"),
-            ("=\"", "\""),
-            ("\" ", " \""),
-        ] {
+        for (open, close) in [("", ""), ("\"", "\""), ("'", "'"), ("=\"", "\""), ("\" ", " \"")] {
             let between = format!("{close}{separator}{open}");
             for end in ["", separator] {
                 let line =
@@ -41,10 +33,7 @@ fn separators_quotes_and_padding() {
 #[test]
 fn a_markdown_table() {
     let table = rebuilt(|cells| format!("| {} |", cells.join(" | ")));
-    assert_reads_as_clean(format!(
-        "```\n{}```\n",
-        table.replacen('\n', "\n|---|--:|\n", 1)
-    ));
+    assert_reads_as_clean(format!("```\n{}```\n", table.replacen('\n', "\n|---|--:|\n", 1)));
 }
 
 #[test]
@@ -86,13 +75,7 @@ fn letter_case() {
 
 #[test]
 fn titles_above_and_padding_below() {
-    for title in [
-        "sep=,",
-        "\"a\nb\"",
-        "Size and Stream report",
-        "free memory on 3 March",
-        "\n",
-    ] {
+    for title in ["sep=,", "\"a\nb\"", "Size and Stream report", "free memory on 3 March", "\n"] {
         assert_reads_as_clean(format!("{title}\n{}", clean()));
     }
     assert_reads_as_clean(format!("# {}", clean()));
@@ -103,9 +86,7 @@ fn titles_above_and_padding_below() {
 
 #[test]
 fn columns_in_any_order_among_others() {
-    assert_reads_as_clean(rebuilt(|c| {
-        [c[5], c[4], "\"a, \"\"b\"\"\"", c[3], c[2]].join(",")
-    }));
+    assert_reads_as_clean(rebuilt(|c| [c[5], c[4], "\"a, \"\"b\"\"\"", c[3], c[2]].join(",")));
     assert_reads_as_clean(rebuilt(|c| ["", c[2], "", c[3], c[4], c[5]].join("\t")));
     assert_reads_as_clean(clean().replace("Size", "Size (bytes)"));
     // The header leaves an index column unnamed, or names one that the rows leave out.
@@ -164,29 +145,11 @@ fn sizes_that_keep_every_digit() {
 #[test]
 fn sizes_that_lost_digits_or_are_not_bytes() {
     let cases: [(&str, &[&str]); _] = [
-        (
-            "rounded",
-            &["3.15E+06", "1e5", "9007199254740993.0", "1e99999999"],
-        ),
-        (
-            "too large",
-            &["18446744073709551616", "0x10000000000000000"],
-        ),
+        ("rounded", &["3.15E+06", "1e5", "9007199254740993.0", "1e99999999"]),
+        ("too large", &["18446744073709551616", "0x10000000000000000"]),
         (
             "not a whole number",
-            &[
-                "",
-                "-1",
-                "1.5",
-                "0.512",
-                "3,14,5728",
-                "3 MiB",
-                "0x",
-                "NaN",
-                "1e-3",
-                "1.2.0",
-                ".0",
-            ],
+            &["", "-1", "1.5", "0.512", "3,14,5728", "3 MiB", "0x", "NaN", "1e-3", "1.2.0", ".0"],
         ),
     ];
     for (cause, cells) in cases {

@@ -12,11 +12,10 @@ use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream};
 
 use super::{
-    Argument, Driver, DriverError, DriverResult, Launch, MemoryInfo, MemoryKind, OwnedStream, Pattern,
-    Place, RawEvent, RawGraph, RawStream, Transfer,
+    Argument, Driver, DriverError, DriverResult, Launch, MemoryInfo, MemoryKind, OwnedStream,
+    Pattern, Place, RawEvent, RawGraph, RawStream, Transfer,
 };
 use crate::error::Result;
-pub(crate) use open::device_count;
 use open::{KeepCurrent, RelaxedMode};
 
 #[inline]
@@ -90,7 +89,10 @@ impl Cuda {
 
     pub fn in_context(context: Arc<CudaContext>) -> Result<Self> {
         open::initialize()?;
-        Ok(Self { context: Quietly(ManuallyDrop::new(context)), stream_get_id: open::stream_get_id() })
+        Ok(Self {
+            context: Quietly(ManuallyDrop::new(context)),
+            stream_get_id: open::stream_get_id(),
+        })
     }
 
     pub fn of(driver: &dyn Driver) -> Option<&Self> {
@@ -99,6 +101,11 @@ impl Cuda {
 
     pub fn context(&self) -> &Arc<CudaContext> {
         &self.context.0
+    }
+
+    /// Runs calls that need the context to be current.
+    pub fn within<R>(&self, calls: impl FnOnce() -> R) -> DriverResult<R> {
+        self.enter().map(|_entered| calls())
     }
 
     /// Not cudarc's `bind_to_thread`, which would take away the user's stored error.
@@ -171,7 +178,9 @@ impl Driver for Cuda {
         let (mut device, mut host) = (0, null_mut());
         let flags = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         match kind {
-            MemoryKind::Device => call_relaxed!(self, cuMemAlloc_v2(&mut device, bytes)).map(|()| device),
+            MemoryKind::Device => {
+                call_relaxed!(self, cuMemAlloc_v2(&mut device, bytes)).map(|()| device)
+            }
             MemoryKind::Pinned => call_relaxed!(self, cuMemHostAlloc(&mut host, bytes, flags))
                 .map(|()| host.expose_provenance() as u64),
         }
@@ -202,14 +211,16 @@ impl Driver for Cuda {
 
     fn stream_id(&self, stream: RawStream) -> DriverResult<u64> {
         const CALL: &str = "cuStreamGetId (new in CUDA 12)";
-        let get = self.stream_get_id.ok_or(DriverError::new(CALL, CUresult::CUDA_ERROR_NOT_SUPPORTED))?;
+        let get =
+            self.stream_get_id.ok_or(DriverError::new(CALL, CUresult::CUDA_ERROR_NOT_SUPPORTED))?;
         let (_entered, mut id) = (self.enter()?, 0);
         // SAFETY: the stream is alive, and the pointer is to a local.
         check(CALL, unsafe { get(stream.as_ptr(), &mut id) }).map(|()| id)
     }
 
     fn is_capturing(&self, stream: RawStream) -> DriverResult<bool> {
-        const NONE: sys::CUstreamCaptureStatus = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        const NONE: sys::CUstreamCaptureStatus =
+            sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut status = NONE;
         match call!(self, cuStreamIsCapturing(stream.as_ptr(), &mut status)) {
             // The legacy stream can't be used while a stream that synchronises with it is captured.
@@ -269,10 +280,20 @@ impl Driver for Cuda {
         queued.and(self.synchronize_stream(stream))
     }
 
-    unsafe fn fill(&self, stream: RawStream, address: u64, pattern: Pattern, count: usize) -> DriverResult<()> {
+    unsafe fn fill(
+        &self,
+        stream: RawStream,
+        address: u64,
+        pattern: Pattern,
+        count: usize,
+    ) -> DriverResult<()> {
         match pattern {
-            Pattern::Byte(byte) => call!(self, cuMemsetD8Async(address, byte, count, stream.as_ptr())),
-            Pattern::Word(word) => call!(self, cuMemsetD32Async(address, word, count, stream.as_ptr())),
+            Pattern::Byte(byte) => {
+                call!(self, cuMemsetD8Async(address, byte, count, stream.as_ptr()))
+            }
+            Pattern::Word(word) => {
+                call!(self, cuMemsetD32Async(address, word, count, stream.as_ptr()))
+            }
         }
     }
 
@@ -287,11 +308,18 @@ impl Driver for Cuda {
             }
         }));
         let ((gx, gy, gz), (bx, by, bz)) = (launch.shape.grid_dim, launch.shape.block_dim);
-        let (shared, stream, list) = (launch.shape.shared_mem_bytes, stream.as_ptr(), parameters.as_mut_ptr());
+        let (shared, stream, list) =
+            (launch.shape.shared_mem_bytes, stream.as_ptr(), parameters.as_mut_ptr());
         if launch.cooperative {
-            call!(self, cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared, stream, list))
+            call!(
+                self,
+                cuLaunchCooperativeKernel(function, gx, gy, gz, bx, by, bz, shared, stream, list)
+            )
         } else {
-            call!(self, cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, list, null_mut()))
+            call!(
+                self,
+                cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, stream, list, null_mut())
+            )
         }
     }
 

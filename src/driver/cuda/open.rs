@@ -3,8 +3,8 @@
 use std::ffi::c_ulonglong;
 use std::sync::{Arc, OnceLock};
 
-use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::CudaContext;
+use cudarc::driver::sys::{self, CUresult};
 use libloading::Library;
 
 use super::check;
@@ -15,7 +15,8 @@ use crate::fork::Process;
 /// The driver's library, or `None` if it can't be loaded.
 fn library() -> Option<&'static Library> {
     static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
-    let names: &[&str] = if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
+    let names: &[&str] =
+        if cfg!(windows) { &["nvcuda.dll"] } else { &["libcuda.so", "libcuda.so.1"] };
     // SAFETY: this is the library that cudarc loads anyway, and loading it has no preconditions.
     let load = |name: &&str| unsafe { Library::new(*name) }.ok();
     LIBRARY.get_or_init(|| names.iter().find_map(load)).as_ref()
@@ -38,13 +39,15 @@ pub(super) fn initialize() -> Result<()> {
     // SAFETY: the library is present, and the call takes no pointer.
     match unsafe { sys::cuInit(0) } {
         CUresult::CUDA_ERROR_NO_DEVICE => Err(Error::NoDevice),
-        CUresult::CUDA_ERROR_STUB_LIBRARY | CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => Err(Error::NoDriver),
+        CUresult::CUDA_ERROR_STUB_LIBRARY | CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
+            Err(Error::NoDriver)
+        }
         code => Ok(check("cuInit", code)?),
     }
 }
 
 /// The number of GPUs, which is at least one.
-pub(crate) fn device_count() -> Result<usize> {
+fn device_count() -> Result<usize> {
     initialize()?;
     match CudaContext::device_count()? {
         ..=0 => Err(Error::NoDevice),
@@ -58,7 +61,8 @@ pub(super) fn primary_context(device: usize) -> Result<Arc<CudaContext>> {
         return Err(Error::NoSuchDevice { device, count });
     }
     let _restore = KeepCurrent::new();
-    CudaContext::new(device).map_err(|error| DriverError::new("cuDevicePrimaryCtxRetain", error.0).into())
+    CudaContext::new(device)
+        .map_err(|error| DriverError::new("cuDevicePrimaryCtxRetain", error.0).into())
 }
 
 /// Makes the thread's current context, if it has one, current again when dropped. cudarc changes it

@@ -32,17 +32,8 @@ impl Backlog {
         if self.lanes.len() <= stamp.lane {
             self.lanes.resize_with(stamp.lane + 1, VecDeque::new);
         }
-        let gates = self
-            .closed_gates
-            .iter()
-            .copied()
-            .filter(|&gate| clock.covers(gate))
-            .collect();
-        self.lanes[stamp.lane].push_back(Queued {
-            time: stamp.time,
-            work,
-            gates,
-        });
+        let gates = self.closed_gates.iter().copied().filter(|&gate| clock.covers(gate)).collect();
+        self.lanes[stamp.lane].push_back(Queued { time: stamp.time, work, gates });
         self.len += 1;
     }
 
@@ -83,12 +74,8 @@ impl Backlog {
 
     /// The oldest work that no gate holds, in an order that it may run in.
     pub fn runnable(&self, most: usize) -> Vec<Stamp> {
-        let is_free = |queued: &&Queued| {
-            !queued
-                .gates
-                .iter()
-                .any(|gate| self.closed_gates.contains(gate))
-        };
+        let is_free =
+            |queued: &&Queued| !queued.gates.iter().any(|gate| self.closed_gates.contains(gate));
         let mut stamps = Vec::new();
         for (lane, queue) in self.lanes.iter().enumerate() {
             stamps.extend(
@@ -96,10 +83,7 @@ impl Backlog {
                     .iter()
                     .take_while(is_free)
                     .take(most)
-                    .map(|queued| Stamp {
-                        time: queued.time,
-                        lane,
-                    }),
+                    .map(|queued| Stamp { time: queued.time, lane }),
             );
         }
         stamps.sort();
@@ -108,17 +92,11 @@ impl Backlog {
     }
 
     fn covered_by(&self, clock: &Clock) -> impl Iterator<Item = Stamp> {
-        clock
-            .stamps()
-            .iter()
-            .flat_map(|&Stamp { time: latest, lane }| {
-                let queue = self.lanes.get(lane).into_iter().flatten();
-                queue
-                    .map(move |queued| Stamp {
-                        time: queued.time,
-                        lane,
-                    })
-                    .take_while(move |stamp| stamp.time <= latest)
-            })
+        clock.stamps().iter().flat_map(|&Stamp { time: latest, lane }| {
+            let queue = self.lanes.get(lane).into_iter().flatten();
+            queue
+                .map(move |queued| Stamp { time: queued.time, lane })
+                .take_while(move |stamp| stamp.time <= latest)
+        })
     }
 }

@@ -25,8 +25,7 @@ impl Clock {
     }
 
     pub fn covers(&self, stamp: Stamp) -> bool {
-        self.find(stamp.lane)
-            .is_ok_and(|at| self.0[at].time >= stamp.time)
+        self.find(stamp.lane).is_ok_and(|at| self.0[at].time >= stamp.time)
     }
 
     pub fn join(&mut self, other: &Clock) {
@@ -77,19 +76,14 @@ pub(super) struct Timeline {
 impl Timeline {
     /// Stamps a stream's next operation.
     pub fn tick(&mut self, position: &mut Position) -> Stamp {
-        let index = *position
-            .lane
-            .get_or_insert_with(|| self.claim(&position.clock));
+        let index = *position.lane.get_or_insert_with(|| self.claim(&position.clock));
         let lane = &mut self.lanes[index];
         if lane.seen == lane.latest {
             self.unseen.insert(index);
         }
         self.now += 1;
         lane.latest = self.now;
-        let stamp = Stamp {
-            time: self.now,
-            lane: index,
-        };
+        let stamp = Stamp { time: self.now, lane: index };
         position.clock.raise(stamp);
         stamp
     }
@@ -148,13 +142,7 @@ impl Timeline {
     /// A clock that covers every operation so far.
     pub fn everything(&self) -> Clock {
         Clock(
-            self.unseen
-                .iter()
-                .map(|&lane| Stamp {
-                    time: self.lanes[lane].latest,
-                    lane,
-                })
-                .collect(),
+            self.unseen.iter().map(|&lane| Stamp { time: self.lanes[lane].latest, lane }).collect(),
         )
     }
 }

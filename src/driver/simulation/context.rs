@@ -78,19 +78,12 @@ impl Context {
             fails_allocations: false,
             patience: Duration::from_secs(10),
         };
-        Self {
-            id,
-            state: Mutex::new(state),
-            unblocked: Condvar::new(),
-        }
+        Self { id, state: Mutex::new(state), unblocked: Condvar::new() }
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
         // The kernel's runner turns this panic into a fault. Locking would hang.
-        assert!(
-            !kernel::is_running(),
-            "a kernel may not call into the simulation"
-        );
+        assert!(!kernel::is_running(), "a kernel may not call into the simulation");
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -117,12 +110,8 @@ impl Context {
         name: &'static str,
         action: impl FnOnce(&mut State) -> Outcome<T>,
     ) -> DriverResult<T> {
-        self.with(|state| {
-            state
-                .admit(CUresult::CUDA_ERROR_UNKNOWN)
-                .and_then(|()| action(state))
-        })
-        .map_err(|code| DriverError::new(name, code))
+        self.with(|state| state.admit(CUresult::CUDA_ERROR_UNKNOWN).and_then(|()| action(state)))
+            .map_err(|code| DriverError::new(name, code))
     }
 
     /// A call by a stand-in for foreign code, which only a fault makes fail.
@@ -131,13 +120,8 @@ impl Context {
         name: &'static str,
         action: impl FnOnce(&mut Machine) -> Outcome<T>,
     ) -> DriverResult<T> {
-        self.with(|state| {
-            state
-                .machine
-                .check_health()
-                .and_then(|()| action(&mut state.machine))
-        })
-        .map_err(|code| DriverError::new(name, code))
+        self.with(|state| state.machine.check_health().and_then(|()| action(&mut state.machine)))
+            .map_err(|code| DriverError::new(name, code))
     }
 
     pub fn open_gate(&self, gate: Stamp) {
@@ -164,9 +148,7 @@ impl Context {
         let mut state = self.lock();
         let mut result = admit(&mut state).and_then(|()| {
             state.machine.streams.get(stream)?.outside_capture()?;
-            state
-                .machine
-                .submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?)
+            state.machine.submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?)
         });
         if let Ok(stamp) = result {
             let finished;
@@ -180,9 +162,7 @@ impl Context {
             result = finished.and(result);
         }
         self.unlock(state);
-        result
-            .map(drop)
-            .map_err(|code| DriverError::new(name, code))
+        result.map(drop).map_err(|code| DriverError::new(name, code))
     }
 
     fn finish<'a>(

@@ -15,11 +15,7 @@ use super::work::Work;
 use crate::driver::{DriverError, MemoryKind, Pattern, Place, RawGraph, RawStream, Transfer};
 
 fn on_device(address: u64, pitch: usize) -> Place {
-    Place {
-        kind: Some(MemoryKind::Device),
-        address,
-        pitch,
-    }
+    Place { kind: Some(MemoryKind::Device), address, pitch }
 }
 
 /// Stand-ins for foreign code. They are not counted, and [`fail_call`](Self::fail_call) skips them.
@@ -29,15 +25,13 @@ fn on_device(address: u64, pitch: usize) -> Place {
 impl Simulation {
     /// Makes a stream. It takes the handle of the stream destroyed last, as CUDA's may.
     pub fn create_stream(&self) -> RawStream {
-        self.context
-            .with(|state| state.machine.streams.create(Owner::ForeignCode))
+        self.context.with(|state| state.machine.streams.create(Owner::ForeignCode))
     }
 
     /// Destroys a stream from [`create_stream`](Self::create_stream). Its queued work still runs.
     pub fn destroy_stream(&self, stream: RawStream) -> Result<(), DriverError> {
-        let result = self
-            .context
-            .with(|state| state.machine.destroy_stream(stream, Owner::ForeignCode));
+        let result =
+            self.context.with(|state| state.machine.destroy_stream(stream, Owner::ForeignCode));
         result.map_err(|code| DriverError::new("cuStreamDestroy", code))
     }
 
@@ -45,9 +39,7 @@ impl Simulation {
     pub fn synchronize(&self, stream: RawStream) -> Result<(), DriverError> {
         let clock = self
             .context
-            .foreign_call("cuStreamSynchronize", |machine| {
-                machine.begin_stream_wait(stream)
-            })?;
+            .foreign_call("cuStreamSynchronize", |machine| machine.begin_stream_wait(stream))?;
         self.context.wait_for("cuStreamSynchronize", &clock)
     }
 
@@ -108,12 +100,7 @@ impl Simulation {
         };
         // SAFETY: `data` is as long as the copy, and is left alone until `run_now` is done with it.
         let work = unsafe {
-            Work::copy(Transfer {
-                to,
-                from: on_device(address, bytes),
-                width: bytes,
-                rows: 1,
-            })
+            Work::copy(Transfer { to, from: on_device(address, bytes), width: bytes, rows: 1 })
         };
         self.context.run_now(NAME, stream, work, |state| {
             state.machine.check_health()?;
@@ -136,9 +123,7 @@ impl Simulation {
     /// Begins a capture: the stream's fills, copies and launches go into a graph instead of running.
     pub fn begin_capture(&self, stream: RawStream) -> Result<(), DriverError> {
         self.context
-            .foreign_call("cuStreamBeginCapture", |machine| {
-                machine.streams.begin_capture(stream)
-            })
+            .foreign_call("cuStreamBeginCapture", |machine| machine.streams.begin_capture(stream))
     }
 
     /// Ends a capture. Fails if a call that CUDA forbids during one has invalidated it.
@@ -146,22 +131,13 @@ impl Simulation {
         let graph = self
             .context
             .foreign_call("cuStreamEndCapture", |machine| machine.end_capture(stream))?;
-        Ok(ForeignGraph {
-            context: Arc::clone(&self.context),
-            graph,
-        })
+        Ok(ForeignGraph { context: Arc::clone(&self.context), graph })
     }
 }
 
 fn refuse_pinned(machine: &Machine, addresses: &[u64]) -> Result<(), CUresult> {
-    let any_pinned = addresses
-        .iter()
-        .any(|&address| machine.memory.is_pinned(address));
-    if any_pinned {
-        Err(CUresult::CUDA_ERROR_INVALID_VALUE)
-    } else {
-        Ok(())
-    }
+    let any_pinned = addresses.iter().any(|&address| machine.memory.is_pinned(address));
+    if any_pinned { Err(CUresult::CUDA_ERROR_INVALID_VALUE) } else { Ok(()) }
 }
 
 fn submit(
@@ -175,9 +151,7 @@ fn submit(
     if bytes == 0 {
         return machine.streams.get(stream).map(drop);
     }
-    machine
-        .submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?)
-        .map(drop)
+    machine.submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?).map(drop)
 }
 
 /// A graph from [`Simulation::end_capture`]. It keeps the addresses that it was captured with.
@@ -201,8 +175,7 @@ impl ForeignGraph {
 
 impl Drop for ForeignGraph {
     fn drop(&mut self) {
-        self.context
-            .with(|state| state.machine.destroy_graph(self.graph));
+        self.context.with(|state| state.machine.destroy_graph(self.graph));
     }
 }
 

@@ -72,46 +72,24 @@ impl Invocation {
                 Argument::Value { at, bytes } => {
                     let mut value = Box::<[u8]>::new_uninit_slice(bytes);
                     // SAFETY: the caller vouches for the source, and `value` is fresh and as long.
-                    unsafe {
-                        value
-                            .as_mut_ptr()
-                            .copy_from_nonoverlapping(at.cast(), bytes)
-                    };
+                    unsafe { value.as_mut_ptr().copy_from_nonoverlapping(at.cast(), bytes) };
                     parameters.push(Parameter::Value(value));
                 }
-                Argument::Memory {
-                    address,
-                    bytes,
-                    access,
-                    passed,
-                } => {
-                    let region = Region {
-                        address,
-                        bytes,
-                        access,
-                    };
+                Argument::Memory { address, bytes, access, passed } => {
+                    let region = Region { address, bytes, access };
                     regions.extend((bytes > 0).then_some(region));
                     parameters.extend(passed.then_some(Parameter::Memory(region)));
                 }
             }
         }
-        Self {
-            kernel,
-            shape,
-            parameters,
-            regions,
-        }
+        Self { kernel, shape, parameters, regions }
     }
 
     pub fn run(&self, memory: &mut Memory) -> Result<(), Fault> {
         for region in &self.regions {
             memory.check(MemoryKind::Device, region.address, region.bytes)?;
         }
-        let mut args = KernelArgs {
-            invocation: self,
-            memory,
-            misuse: OnceCell::new(),
-        };
+        let mut args = KernelArgs { invocation: self, memory, misuse: OnceCell::new() };
         IN_KERNEL.set(true);
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| (self.kernel.0)(&mut args)));
         IN_KERNEL.set(false);
@@ -182,18 +160,11 @@ impl KernelArgs<'_> {
 
     /// Overwrites the first elements of a buffer parameter that was passed for writing.
     pub fn write<T: Pod>(&mut self, index: usize, values: &[T]) {
-        let Some(Region {
-            address,
-            bytes,
-            access,
-        }) = self.region(index)
-        else {
+        let Some(Region { address, bytes, access }) = self.region(index) else {
             return;
         };
         if access == Access::Read {
-            self.reject(format!(
-                "parameter {index} was written but passed for reading"
-            ));
+            self.reject(format!("parameter {index} was written but passed for reading"));
         } else if size_of_val(values) > bytes {
             self.reject(format!(
                 "{} bytes were written to parameter {index}, which has {bytes}",
@@ -214,13 +185,10 @@ impl KernelArgs<'_> {
             }
             self.memory.check(MemoryKind::Device, address, bytes)?;
             let mut values = bytemuck::zeroed_vec(len);
-            self.memory
-                .read_device(address, bytemuck::cast_slice_mut(&mut values))?;
+            self.memory.read_device(address, bytemuck::cast_slice_mut(&mut values))?;
             Ok(values)
         };
-        read()
-            .map_err(|fault| self.reject(fault))
-            .unwrap_or_default()
+        read().map_err(|fault| self.reject(fault)).unwrap_or_default()
     }
 
     /// Writes to any device address. The race detector does not see this write, only the memory
@@ -228,9 +196,7 @@ impl KernelArgs<'_> {
     pub fn write_at<T: Pod>(&mut self, address: u64, values: &[T]) {
         if size_of_val(values) > 0
             && self.misuse.get().is_none()
-            && let Err(fault) = self
-                .memory
-                .write_device(address, bytemuck::cast_slice(values))
+            && let Err(fault) = self.memory.write_device(address, bytemuck::cast_slice(values))
         {
             self.reject(fault);
         }
@@ -252,8 +218,6 @@ impl KernelArgs<'_> {
 
 impl fmt::Debug for KernelArgs<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("KernelArgs")
-            .field("shape", &self.shape())
-            .finish_non_exhaustive()
+        f.debug_struct("KernelArgs").field("shape", &self.shape()).finish_non_exhaustive()
     }
 }

@@ -75,11 +75,7 @@ impl Machine {
     }
 
     pub fn check_health(&self) -> Outcome<()> {
-        if self.fault.is_some() {
-            Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS)
-        } else {
-            Ok(())
-        }
+        if self.fault.is_some() { Err(CUresult::CUDA_ERROR_ILLEGAL_ADDRESS) } else { Ok(()) }
     }
 
     /// # Safety
@@ -93,18 +89,14 @@ impl Machine {
     }
 
     pub fn touch_from_host(&mut self, range: Range<u64>, access: Access, actor: Actor) {
-        self.detector
-            .touch(range, access, actor, &Clock::default(), &self.timeline);
+        self.detector.touch(range, access, actor, &Clock::default(), &self.timeline);
     }
 
     pub fn destroy_stream(&mut self, stream: RawStream, owner: Owner) -> Outcome<()> {
-        let stream = self
-            .streams
-            .destroy(stream, owner)
-            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        let stream =
+            self.streams.destroy(stream, owner).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
         self.timeline.leave(stream.position);
-        self.spent
-            .extend(stream.capture.into_iter().flat_map(|capture| capture.work));
+        self.spent.extend(stream.capture.into_iter().flat_map(|capture| capture.work));
         Ok(())
     }
 
@@ -120,14 +112,9 @@ impl Machine {
             return Ok(None);
         }
         let clock = &stream.position.clock;
-        let actor = Actor::Stream {
-            stream: raw,
-            work: work.name(),
-            stamp,
-        };
+        let actor = Actor::Stream { stream: raw, work: work.name(), stamp };
         work.for_each_use(&self.memory, |range, access| {
-            self.detector
-                .touch(range, access, actor, clock, &self.timeline);
+            self.detector.touch(range, access, actor, clock, &self.timeline);
         });
         self.backlog.push(stamp, clock, work);
         if self.backlog.len().is_multiple_of(LONGEST_BACKLOG) {
@@ -170,10 +157,7 @@ impl Machine {
     /// Whether what `clock` covers has finished. The host learns from a yes.
     pub fn poll(&mut self, clock: &Clock) -> bool {
         if self.is_address_only {
-            return clock
-                .stamps()
-                .iter()
-                .all(|&stamp| self.timeline.host_has_seen(stamp));
+            return clock.stamps().iter().all(|&stamp| self.timeline.host_has_seen(stamp));
         }
         let has_finished = self.backlog.has_finished(clock);
         if has_finished {
@@ -215,11 +199,7 @@ impl Machine {
     }
 
     pub fn event_clock(&mut self, event: RawEvent) -> Outcome<Clock> {
-        match self
-            .events
-            .get(&event.0)
-            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?
-        {
+        match self.events.get(&event.0).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)? {
             Event::Fence(clock) => Ok(clock.clone()),
             Event::Captured { capture_id } => {
                 self.streams.break_captures(|id| id == *capture_id);
@@ -243,15 +223,10 @@ impl Machine {
     }
 
     pub fn record(&mut self, event: RawEvent, stream: RawStream) -> Outcome<()> {
-        let event = self
-            .events
-            .get_mut(&event.0)
-            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        let event = self.events.get_mut(&event.0).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
         let stream = self.streams.get(stream)?;
         if let Some(capture) = stream.open_capture()? {
-            *event = Event::Captured {
-                capture_id: capture.id,
-            };
+            *event = Event::Captured { capture_id: capture.id };
             return Ok(());
         }
         if self.is_address_only {
@@ -262,10 +237,7 @@ impl Machine {
     }
 
     pub fn wait(&mut self, stream: RawStream, event: RawEvent) -> Outcome<()> {
-        let event = self
-            .events
-            .get(&event.0)
-            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
+        let event = self.events.get(&event.0).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)?;
         let stream = self.streams.get(stream)?;
         let waiting_in = stream.open_capture()?.map(|capture| capture.id);
         let recorded_in = match event {
@@ -284,8 +256,7 @@ impl Machine {
         if waiting_in == recorded_in {
             return Ok(());
         }
-        self.streams
-            .break_captures(|id| [waiting_in, recorded_in].contains(&Some(id)));
+        self.streams.break_captures(|id| [waiting_in, recorded_in].contains(&Some(id)));
         Err(CUresult::CUDA_ERROR_STREAM_CAPTURE_ISOLATION)
     }
 
@@ -301,19 +272,12 @@ impl Machine {
     }
 
     pub fn abandon_capture(&mut self, stream: RawStream) {
-        self.spent.extend(
-            self.streams
-                .end_capture(stream)
-                .into_iter()
-                .flat_map(|capture| capture.work),
-        );
+        self.spent
+            .extend(self.streams.end_capture(stream).into_iter().flat_map(|capture| capture.work));
     }
 
     pub fn graph(&self, graph: RawGraph) -> Outcome<Arc<[Work]>> {
-        self.graphs
-            .get(&graph.0)
-            .cloned()
-            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+        self.graphs.get(&graph.0).cloned().ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 
     pub fn launch_graph(&mut self, stream: RawStream, graph: RawGraph) -> Outcome<()> {
@@ -322,9 +286,7 @@ impl Machine {
         if self.is_address_only {
             self.timeline.tick(position);
         }
-        graph
-            .iter()
-            .try_for_each(|work| self.submit(stream, work.clone()).map(drop))
+        graph.iter().try_for_each(|work| self.submit(stream, work.clone()).map(drop))
     }
 
     pub fn destroy_graph(&mut self, graph: RawGraph) {

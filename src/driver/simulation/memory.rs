@@ -39,23 +39,14 @@ impl Page {
 /// Splits a stretch of an allocation into page numbers and stretches within those pages.
 fn pieces(offset: usize, bytes: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
     let end = offset + bytes;
-    (offset / PAGE..end.div_ceil(PAGE)).map(move |page| {
-        (
-            page,
-            offset.saturating_sub(page * PAGE)..PAGE.min(end - page * PAGE),
-        )
-    })
+    (offset / PAGE..end.div_ceil(PAGE))
+        .map(move |page| (page, offset.saturating_sub(page * PAGE)..PAGE.min(end - page * PAGE)))
 }
 
 fn count_written(bytes: &[u8]) -> usize {
     static ZEROS: [u8; 4096] = [0; 4096];
-    let chunks = bytes
-        .chunks(ZEROS.len())
-        .filter(|chunk| **chunk != ZEROS[..chunk.len()]);
-    chunks
-        .flatten()
-        .filter(|&&byte| byte != 0 && byte != JUNK)
-        .count()
+    let chunks = bytes.chunks(ZEROS.len()).filter(|chunk| **chunk != ZEROS[..chunk.len()]);
+    chunks.flatten().filter(|&&byte| byte != 0 && byte != JUNK).count()
 }
 
 /// Host memory that is reached only through raw pointers, as the CPU shares it with the device.
@@ -74,9 +65,7 @@ impl HostBlock {
         let layout = Layout::array::<u8>(bytes.checked_add(ALIGNMENT)?).ok()?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?;
-        let aligned = start
-            .as_ptr()
-            .map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        let aligned = start.as_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
         // SAFETY: aligning skipped fewer than the `ALIGNMENT` spare bytes.
         unsafe { aligned.write_bytes(JUNK, bytes.min(PAGE)) };
         Some((Self { start, layout }, aligned.expose_provenance() as u64))
@@ -136,10 +125,7 @@ impl Memory {
     }
 
     pub fn info(&self) -> MemoryInfo {
-        MemoryInfo {
-            free: self.capacity - self.device_bytes,
-            total: self.capacity,
-        }
+        MemoryInfo { free: self.capacity - self.device_bytes, total: self.capacity }
     }
 
     pub fn allocate(&mut self, kind: MemoryKind, bytes: usize) -> Option<u64> {
@@ -150,34 +136,23 @@ impl Memory {
             }
         };
         *self.bytes_of(kind) += bytes;
-        self.allocations
-            .insert(address, Allocation { bytes, backing });
+        self.allocations.insert(address, Allocation { bytes, backing });
         Some(address)
     }
 
     fn reserve_device(&mut self, bytes: usize) -> Option<(Backing, u64)> {
         let free = self.info().free;
-        let kept_back = if self.holds_bytes {
-            free.div_ceil(2000).min(MOST_KEPT_BACK)
-        } else {
-            0
-        };
+        let kept_back = if self.holds_bytes { free.div_ceil(2000).min(MOST_KEPT_BACK) } else { 0 };
         if bytes > free - kept_back {
             return None;
         }
-        let page_count = if self.holds_bytes {
-            bytes.div_ceil(PAGE)
-        } else {
-            0
-        };
+        let page_count = if self.holds_bytes { bytes.div_ceil(PAGE) } else { 0 };
         let mut pages = Vec::new();
         pages.try_reserve_exact(page_count).ok()?;
         pages.resize_with(page_count, || Page::Uniform(JUNK));
         // An odd multiple of the alignment catches code that counts on more.
-        let address = self
-            .next_address
-            .checked_next_multiple_of(ALIGNMENT as u64)?
-            | ALIGNMENT as u64;
+        let address =
+            self.next_address.checked_next_multiple_of(ALIGNMENT as u64)? | ALIGNMENT as u64;
         self.next_address = address.checked_add(bytes as u64)?;
         Some((Backing::Device(pages), address))
     }
@@ -194,9 +169,7 @@ impl Memory {
     /// # Safety
     /// The CPU is no longer using the memory.
     pub unsafe fn free(&mut self, kind: MemoryKind, address: u64) -> Option<usize> {
-        self.allocations
-            .get(&address)
-            .filter(|allocation| allocation.kind() == kind)?;
+        self.allocations.get(&address).filter(|allocation| allocation.kind() == kind)?;
         let Allocation { bytes, backing } = self.allocations.remove(&address)?;
         *self.bytes_of(kind) -= bytes;
         if let Some(total) = &mut self.freed_nonzero_bytes {
@@ -223,9 +196,7 @@ impl Memory {
 
     /// Faults unless the bytes lie within one allocation of that kind.
     pub fn check(&self, kind: MemoryKind, address: u64, bytes: usize) -> Result<(), Fault> {
-        self.find(kind, address, bytes)
-            .map(drop)
-            .ok_or_else(|| out_of_bounds(kind, address, bytes))
+        self.find(kind, address, bytes).map(drop).ok_or_else(|| out_of_bounds(kind, address, bytes))
     }
 
     fn find(&self, kind: MemoryKind, address: u64, bytes: usize) -> Option<(u64, &Allocation)> {
@@ -237,13 +208,11 @@ impl Memory {
     /// The pages of the device allocation that holds these bytes, and their offset in it.
     fn pages(&self, address: u64, bytes: usize) -> Result<(&[Page], usize), Fault> {
         match self.find(MemoryKind::Device, address, bytes) {
-            Some((
-                start,
-                Allocation {
-                    backing: Backing::Device(pages),
-                    ..
-                },
-            )) if self.holds_bytes => Ok((pages, (address - start) as usize)),
+            Some((start, Allocation { backing: Backing::Device(pages), .. }))
+                if self.holds_bytes =>
+            {
+                Ok((pages, (address - start) as usize))
+            }
             _ => Err(out_of_bounds(MemoryKind::Device, address, bytes)),
         }
     }
@@ -251,10 +220,7 @@ impl Memory {
     fn pages_mut(&mut self, address: u64, bytes: usize) -> Result<(&mut [Page], usize), Fault> {
         let (_, offset) = self.pages(address, bytes)?;
         match self.allocations.get_mut(&(address - offset as u64)) {
-            Some(Allocation {
-                backing: Backing::Device(pages),
-                ..
-            }) => Ok((pages, offset)),
+            Some(Allocation { backing: Backing::Device(pages), .. }) => Ok((pages, offset)),
             _ => Err(out_of_bounds(MemoryKind::Device, address, bytes)),
         }
     }

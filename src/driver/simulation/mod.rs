@@ -60,9 +60,7 @@ impl Simulation {
     ///
     /// As on a real card, a request for all the free memory fails, and one for 99.9% succeeds.
     pub fn new(device_bytes: usize) -> Self {
-        Self {
-            context: Arc::new(Context::new(device_bytes, false)),
-        }
+        Self { context: Arc::new(Context::new(device_bytes, false)) }
     }
 
     /// A device of addresses without bytes, for replaying the allocations of a large program.
@@ -70,9 +68,7 @@ impl Simulation {
     /// Fills, copies and launches succeed and do nothing, and no race is detected. Each stream
     /// and event counts as busy until the host waits for it, its stream or the whole device.
     pub fn address_only(device_bytes: usize) -> Self {
-        Self {
-            context: Arc::new(Context::new(device_bytes, true)),
-        }
+        Self { context: Arc::new(Context::new(device_bytes, true)) }
     }
 
     /// The first hundred races, in the order that they were queued.
@@ -80,8 +76,7 @@ impl Simulation {
     /// They cover work on streams, the CPU's use of pinned memory, and giving memory back to the
     /// driver before the host knows that its work has finished.
     pub fn races(&self) -> Vec<Race> {
-        self.context
-            .with(|state| state.machine.detector.races().to_vec())
+        self.context.with(|state| state.machine.detector.races().to_vec())
     }
 
     /// What the library has asked of the device so far, and what is alive on it.
@@ -102,17 +97,13 @@ impl Simulation {
         let stamp = self.context.with(|state| {
             let stamp = state.machine.close_gate(stream).ok();
             if stamp.is_none() {
-                state.machine.stop(format!(
-                    "stream {:#x} was held but does not exist",
-                    stream.handle()
-                ));
+                state
+                    .machine
+                    .stop(format!("stream {:#x} was held but does not exist", stream.handle()));
             }
             stamp
         });
-        Gate {
-            context: Arc::clone(&self.context),
-            stamp,
-        }
+        Gate { context: Arc::clone(&self.context), stamp }
     }
 
     /// Sets how long a host wait stays blocked behind a closed gate before it fails with
@@ -135,8 +126,7 @@ impl Simulation {
     /// An allocation gives `CUDA_ERROR_OUT_OF_MEMORY`, any other call `CUDA_ERROR_UNKNOWN`.
     /// Ending a capture ends it even so.
     pub fn fail_call(&self, nth: u64) {
-        self.context
-            .with(|state| state.failing_call = state.totals.calls.checked_add(nth));
+        self.context.with(|state| state.failing_call = state.totals.calls.checked_add(nth));
     }
 
     /// Sets whether every device and pinned allocation gives `CUDA_ERROR_OUT_OF_MEMORY`.
@@ -149,8 +139,7 @@ impl Simulation {
     /// So do an access outside any one allocation, a copy that overlaps itself, and a kernel that
     /// panics or misuses its arguments, at the time that they run.
     pub fn fault(&self) {
-        self.context
-            .with(|state| state.machine.stop("the fault was injected".to_owned()));
+        self.context.with(|state| state.machine.stop("the fault was injected".to_owned()));
     }
 
     /// Why the device has stopped, if it has.
@@ -160,23 +149,19 @@ impl Simulation {
 
     /// From now on, scans memory as it is freed, for [`freed_nonzero_bytes`](Self::freed_nonzero_bytes).
     pub fn watch_frees(&self) {
-        self.context
-            .with(|state| state.machine.memory.freed_nonzero_bytes = Some(0));
+        self.context.with(|state| state.machine.memory.freed_nonzero_bytes = Some(0));
     }
 
     /// How many bytes went back to the driver unwiped since [`watch_frees`](Self::watch_frees);
     /// None before it. Bytes of `0xD7`, the junk that fresh memory holds, do not count.
     pub fn freed_nonzero_bytes(&self) -> Option<u64> {
-        self.context
-            .with(|state| state.machine.memory.freed_nonzero_bytes)
+        self.context.with(|state| state.machine.memory.freed_nonzero_bytes)
     }
 }
 
 impl fmt::Debug for Simulation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Simulation")
-            .field("context_id", &self.context.id)
-            .finish_non_exhaustive()
+        f.debug_struct("Simulation").field("context_id", &self.context.id).finish_non_exhaustive()
     }
 }
 

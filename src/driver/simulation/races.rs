@@ -41,11 +41,7 @@ impl fmt::Display for Race {
 pub(super) enum Actor {
     Cpu,
     Free,
-    Stream {
-        stream: RawStream,
-        work: &'static str,
-        stamp: Stamp,
-    },
+    Stream { stream: RawStream, work: &'static str, stamp: Stamp },
 }
 
 impl Actor {
@@ -57,11 +53,7 @@ impl Actor {
         match self {
             Self::Cpu => write!(f, "a {access} by the CPU"),
             Self::Free => f.write_str("the free"),
-            Self::Stream {
-                stream,
-                work,
-                stamp,
-            } => {
+            Self::Stream { stream, work, stamp } => {
                 write!(
                     f,
                     "a {access} by a {work} on stream {:#x} (operation {})",
@@ -125,16 +117,10 @@ impl Detector {
         match access {
             Access::Read => self.add_reader(range, actor, is_ordered),
             Access::Write => {
-                self.spans
-                    .extract_if(range.clone(), |_, _| true)
-                    .for_each(drop);
+                self.spans.extract_if(range.clone(), |_, _| true).for_each(drop);
                 self.spans.insert(
                     range.start,
-                    Span {
-                        end: range.end,
-                        writer: Some(actor),
-                        readers: Vec::new(),
-                    },
+                    Span { end: range.end, writer: Some(actor), readers: Vec::new() },
                 );
             }
         }
@@ -156,22 +142,13 @@ impl Detector {
         if self.races.len() == MOST_RACES || self.races.last().is_some_and(is_reported) {
             return;
         }
-        let overlapping = self
-            .spans
-            .range(..range.end)
-            .rev()
-            .take_while(|(_, span)| span.end > range.start);
+        let overlapping =
+            self.spans.range(..range.end).rev().take_while(|(_, span)| span.end > range.start);
         let races = overlapping.filter_map(|(&start, span)| {
-            let readers = if access == Access::Write {
-                &span.readers[..]
-            } else {
-                &[]
-            };
+            let readers = if access == Access::Write { &span.readers[..] } else { &[] };
             let writes = span.writer.iter().map(|&writer| (writer, Access::Write));
             let reads = readers.iter().map(|&reader| (reader, Access::Read));
-            let earlier = writes
-                .chain(reads)
-                .find(|(earlier, _)| !is_ordered(earlier))?;
+            let earlier = writes.chain(reads).find(|(earlier, _)| !is_ordered(earlier))?;
             Some(Race {
                 range: start.max(range.start)..span.end.min(range.end),
                 earlier,
@@ -212,14 +189,8 @@ impl Detector {
             gaps.push(covered..range.end);
         }
         for gap in gaps {
-            self.spans.insert(
-                gap.start,
-                Span {
-                    end: gap.end,
-                    writer: None,
-                    readers: vec![reader],
-                },
-            );
+            self.spans
+                .insert(gap.start, Span { end: gap.end, writer: None, readers: vec![reader] });
         }
     }
 
@@ -227,8 +198,7 @@ impl Detector {
     #[cold]
     fn sweep(&mut self, timeline: &Timeline) {
         let is_open = |actor: &Actor| !actor.precedes(&Clock::default(), timeline);
-        self.spans
-            .retain(|_, span| span.writer.iter().chain(&span.readers).any(is_open));
+        self.spans.retain(|_, span| span.writer.iter().chain(&span.readers).any(is_open));
         self.spans_after_sweep = self.spans.len();
     }
 }
@@ -243,33 +213,17 @@ mod tests {
         let (mut detector, mut timeline) = (Detector::default(), Timeline::default());
         let [mut lagging, mut busy] = <[Position; 2]>::default();
         for address in 0..50_000 {
-            let stream = if address == 0 {
-                &mut lagging
-            } else {
-                &mut busy
-            };
+            let stream = if address == 0 { &mut lagging } else { &mut busy };
             let actor = Actor::Stream {
                 stream: RawStream::LEGACY,
                 work: "fill",
                 stamp: timeline.tick(stream),
             };
-            detector.touch(
-                address..address + 1,
-                Access::Write,
-                actor,
-                &stream.clock,
-                &timeline,
-            );
+            detector.touch(address..address + 1, Access::Write, actor, &stream.clock, &timeline);
             timeline.show_host(&busy.clock);
         }
         assert!(detector.spans.len() <= FIRST_SWEEP);
-        detector.touch(
-            0..50_000,
-            Access::Read,
-            Actor::Cpu,
-            &Clock::default(),
-            &timeline,
-        );
+        detector.touch(0..50_000, Access::Read, Actor::Cpu, &Clock::default(), &timeline);
         assert_eq!(detector.races()[0].addresses(), 0..1);
     }
 }

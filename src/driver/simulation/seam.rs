@@ -47,9 +47,7 @@ impl OwnedStream for SimulatedStream {
 impl Drop for SimulatedStream {
     fn drop(&mut self) {
         // Only this value can destroy the stream, so its handle is valid.
-        let _ = self
-            .context
-            .with(|state| state.machine.destroy_stream(self.raw, Owner::Library));
+        let _ = self.context.with(|state| state.machine.destroy_stream(self.raw, Owner::Library));
     }
 }
 
@@ -59,10 +57,7 @@ fn is_launchable(shape: LaunchConfig) -> bool {
 }
 
 fn submit(state: &mut State, stream: RawStream, work: Option<Work>) -> Outcome<()> {
-    state
-        .machine
-        .submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?)
-        .map(drop)
+    state.machine.submit(stream, work.ok_or(CUresult::CUDA_ERROR_INVALID_VALUE)?).map(drop)
 }
 
 impl SimulatedDriver {
@@ -84,13 +79,11 @@ impl Driver for SimulatedDriver {
     }
 
     fn device_name(&self) -> DriverResult<String> {
-        self.0
-            .call("cuDeviceGetName", |_| Ok("host simulation".to_owned()))
+        self.0.call("cuDeviceGetName", |_| Ok("host simulation".to_owned()))
     }
 
     fn memory_info(&self) -> DriverResult<MemoryInfo> {
-        self.0
-            .call("cuMemGetInfo", |state| Ok(state.machine.memory.info()))
+        self.0.call("cuMemGetInfo", |state| Ok(state.machine.memory.info()))
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> DriverResult<u64> {
@@ -127,19 +120,14 @@ impl Driver for SimulatedDriver {
     }
 
     fn create_stream(&self) -> DriverResult<Box<dyn OwnedStream>> {
-        let raw = self.0.call("cuStreamCreate", |state| {
-            Ok(state.machine.streams.create(Owner::Library))
-        })?;
-        Ok(Box::new(SimulatedStream {
-            context: Arc::clone(&self.0),
-            raw,
-        }))
+        let raw = self
+            .0
+            .call("cuStreamCreate", |state| Ok(state.machine.streams.create(Owner::Library)))?;
+        Ok(Box::new(SimulatedStream { context: Arc::clone(&self.0), raw }))
     }
 
     fn owns_stream(&self, stream: RawStream) -> DriverResult<bool> {
-        self.0.call("cuStreamGetCtx", |state| {
-            Ok(state.machine.streams.get(stream).is_ok())
-        })
+        self.0.call("cuStreamGetCtx", |state| Ok(state.machine.streams.get(stream).is_ok()))
     }
 
     fn stream_id(&self, stream: RawStream) -> DriverResult<u64> {
@@ -155,14 +143,11 @@ impl Driver for SimulatedDriver {
     }
 
     fn is_idle(&self, stream: RawStream) -> DriverResult<bool> {
-        self.0
-            .call("cuStreamQuery", |state| state.machine.is_idle(stream))
+        self.0.call("cuStreamQuery", |state| state.machine.is_idle(stream))
     }
 
     fn synchronize_stream(&self, stream: RawStream) -> DriverResult<()> {
-        self.host_wait("cuStreamSynchronize", |machine| {
-            machine.begin_stream_wait(stream)
-        })
+        self.host_wait("cuStreamSynchronize", |machine| machine.begin_stream_wait(stream))
     }
 
     fn synchronize_context(&self) -> DriverResult<()> {
@@ -170,8 +155,7 @@ impl Driver for SimulatedDriver {
     }
 
     fn create_event(&self) -> DriverResult<RawEvent> {
-        self.0
-            .call("cuEventCreate", |state| Ok(state.machine.create_event()))
+        self.0.call("cuEventCreate", |state| Ok(state.machine.create_event()))
     }
 
     fn destroy_event(&self, event: RawEvent) {
@@ -180,28 +164,19 @@ impl Driver for SimulatedDriver {
 
     fn record(&self, event: RawEvent, stream: RawStream) -> DriverResult<()> {
         self.0.call("cuEventRecord", |state| {
-            state
-                .machine
-                .record(event, stream)
-                .map(|()| state.totals.event_records += 1)
+            state.machine.record(event, stream).map(|()| state.totals.event_records += 1)
         })
     }
 
     fn wait(&self, stream: RawStream, event: RawEvent) -> DriverResult<()> {
         self.0.call("cuStreamWaitEvent", |state| {
-            state
-                .machine
-                .wait(stream, event)
-                .map(|()| state.totals.event_waits += 1)
+            state.machine.wait(stream, event).map(|()| state.totals.event_waits += 1)
         })
     }
 
     fn is_finished(&self, event: RawEvent) -> DriverResult<bool> {
         self.0.call("cuEventQuery", |state| {
-            state
-                .machine
-                .event_clock(event)
-                .map(|clock| state.machine.poll(&clock))
+            state.machine.event_clock(event).map(|clock| state.machine.poll(&clock))
         })
     }
 
@@ -214,14 +189,10 @@ impl Driver for SimulatedDriver {
         // memory has run or been withdrawn by the time we return.
         let work = unsafe { Work::copy(*transfer) };
         if transfer.to.kind.is_some() && transfer.from.kind.is_some() {
-            return self
-                .0
-                .call("cuMemcpyAsync", |state| submit(state, stream, work));
+            return self.0.call("cuMemcpyAsync", |state| submit(state, stream, work));
         }
         self.0.run_now("cuMemcpyAsync", stream, work, |state| {
-            state
-                .admit(CUresult::CUDA_ERROR_UNKNOWN)
-                .map(|()| state.totals.host_waits += 1)
+            state.admit(CUresult::CUDA_ERROR_UNKNOWN).map(|()| state.totals.host_waits += 1)
         })
     }
 
@@ -239,9 +210,7 @@ impl Driver for SimulatedDriver {
                 MemoryKind::Device
             };
             // SAFETY: the caller vouches for the memory until the fill has run.
-            submit(state, stream, unsafe {
-                Work::fill(kind, address, pattern, count)
-            })
+            submit(state, stream, unsafe { Work::fill(kind, address, pattern, count) })
         })
     }
 
@@ -254,18 +223,12 @@ impl Driver for SimulatedDriver {
             // SAFETY: values are valid during this call, and are what the kernel expects.
             let invocation =
                 unsafe { Invocation::new(kernel.clone(), launch.shape, launch.arguments) };
-            submit(
-                state,
-                stream,
-                is_launchable(launch.shape).then(|| Work::launch(invocation)),
-            )
+            submit(state, stream, is_launchable(launch.shape).then(|| Work::launch(invocation)))
         })
     }
 
     fn begin_capture(&self, stream: RawStream) -> DriverResult<()> {
-        self.0.call("cuStreamBeginCapture", |state| {
-            state.machine.streams.begin_capture(stream)
-        })
+        self.0.call("cuStreamBeginCapture", |state| state.machine.streams.begin_capture(stream))
     }
 
     fn end_capture(&self, stream: RawStream) -> DriverResult<RawGraph> {
@@ -279,9 +242,7 @@ impl Driver for SimulatedDriver {
     }
 
     unsafe fn launch_graph(&self, stream: RawStream, graph: RawGraph) -> DriverResult<()> {
-        self.0.call("cuGraphLaunch", |state| {
-            state.machine.launch_graph(stream, graph)
-        })
+        self.0.call("cuGraphLaunch", |state| state.machine.launch_graph(stream, graph))
     }
 
     fn destroy_graph(&self, graph: RawGraph) {
@@ -290,7 +251,6 @@ impl Driver for SimulatedDriver {
 
     fn note_host_access(&self, address: u64, bytes: usize, access: Access) {
         let range = address..address.saturating_add(bytes as u64);
-        self.0
-            .with(|state| state.machine.touch_from_host(range, access, Actor::Cpu));
+        self.0.with(|state| state.machine.touch_from_host(range, access, Actor::Cpu));
     }
 }

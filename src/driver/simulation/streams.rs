@@ -91,9 +91,7 @@ impl Streams {
 
     pub fn destroy(&mut self, stream: RawStream, owner: Owner) -> Option<Stream> {
         let handle = stream.handle();
-        self.live
-            .get(&handle)
-            .filter(|stream| stream.owner == owner)?;
+        self.live.get(&handle).filter(|stream| stream.owner == owner)?;
         self.destroyed_handles.push(handle);
         self.capturing.retain(|&key| key != handle);
         self.created -= 1;
@@ -103,22 +101,16 @@ impl Streams {
     pub fn get(&mut self, stream: RawStream) -> Result<&mut Stream, CUresult> {
         let key = self.key(stream);
         if matches!(stream, RawStream::LEGACY | RawStream::PER_THREAD) {
-            return Ok(self
-                .live
-                .entry(key)
-                .or_insert_with(|| Stream::new(Owner::Context)));
+            return Ok(self.live.entry(key).or_insert_with(|| Stream::new(Owner::Context)));
         }
-        self.live
-            .get_mut(&key)
-            .ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
+        self.live.get_mut(&key).ok_or(CUresult::CUDA_ERROR_INVALID_HANDLE)
     }
 
     fn key(&mut self, stream: RawStream) -> usize {
         match stream {
-            RawStream::PER_THREAD => *self
-                .per_thread
-                .entry(thread::current().id())
-                .or_insert_with(unique_number),
+            RawStream::PER_THREAD => {
+                *self.per_thread.entry(thread::current().id()).or_insert_with(unique_number)
+            }
             _ => stream.handle(),
         }
     }
@@ -132,11 +124,7 @@ impl Streams {
         if capture.is_some() {
             return Err(CUresult::CUDA_ERROR_ILLEGAL_STATE);
         }
-        *capture = Some(Capture {
-            id: unique_number(),
-            work: Vec::new(),
-            is_broken: false,
-        });
+        *capture = Some(Capture { id: unique_number(), work: Vec::new(), is_broken: false });
         self.capturing.push(key);
         Ok(())
     }
@@ -144,20 +132,14 @@ impl Streams {
     pub fn end_capture(&mut self, stream: RawStream) -> Result<Capture, CUresult> {
         let ended = self.key(stream);
         self.capturing.retain(|&key| key != ended);
-        self.get(stream)?
-            .capture
-            .take()
-            .ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)
+        self.get(stream)?.capture.take().ok_or(CUresult::CUDA_ERROR_ILLEGAL_STATE)
     }
 
     /// Breaks the captures whose ids are chosen, and says whether there were any.
     pub fn break_captures(&mut self, is_chosen: impl Fn(usize) -> bool) -> bool {
         let mut any = false;
         for key in &self.capturing {
-            let capture = self
-                .live
-                .get_mut(key)
-                .and_then(|stream| stream.capture.as_mut());
+            let capture = self.live.get_mut(key).and_then(|stream| stream.capture.as_mut());
             if let Some(capture) = capture.filter(|capture| is_chosen(capture.id)) {
                 capture.is_broken = true;
                 any = true;

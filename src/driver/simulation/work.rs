@@ -13,11 +13,7 @@ pub(super) struct Work(Operation);
 
 #[derive(Clone)]
 enum Operation {
-    Fill {
-        to: Place,
-        word: [u8; 4],
-        bytes: usize,
-    },
+    Fill { to: Place, word: [u8; 4], bytes: usize },
     Copy(Transfer),
     Launch(Arc<Invocation>),
 }
@@ -38,11 +34,7 @@ impl Work {
             Pattern::Word(word) => (word.to_ne_bytes(), 4),
         };
         let bytes = count.checked_mul(size)?;
-        let to = Place {
-            kind: Some(kind),
-            address,
-            pitch: bytes,
-        };
+        let to = Place { kind: Some(kind), address, pitch: bytes };
         let is_valid = extent(&to, bytes, 1).is_some() && address.is_multiple_of(size as u64);
         is_valid.then_some(Self(Operation::Fill { to, word, bytes }))
     }
@@ -87,22 +79,14 @@ impl Work {
         let stretch = |address: u64, bytes: usize| address..address.saturating_add(bytes as u64);
         match &self.0 {
             Operation::Fill { to, bytes, .. } => visit(stretch(to.address, *bytes), Access::Write),
-            Operation::Copy(Transfer {
-                to,
-                from,
-                width,
-                rows,
-            }) => {
+            Operation::Copy(Transfer { to, from, width, rows }) => {
                 for (place, access) in [(from, Access::Read), (to, Access::Write)] {
                     // A user's slice may itself lie in pinned memory.
                     if place.kind.is_none() && !memory.is_pinned(place.address) {
                         continue;
                     }
-                    let (width, rows) = if place.pitch == *width {
-                        (width * rows, 1)
-                    } else {
-                        (*width, *rows)
-                    };
+                    let (width, rows) =
+                        if place.pitch == *width { (width * rows, 1) } else { (*width, *rows) };
                     (0..rows)
                         .for_each(|row| visit(stretch(row_address(place, row), width), access));
                 }
@@ -138,41 +122,25 @@ fn host_pointer(address: u64) -> *mut u8 {
 
 /// Bytes from the start of the first row to the end of the last, if the rows are well formed.
 fn extent(place: &Place, width: usize, rows: usize) -> Option<usize> {
-    let bytes = rows
-        .checked_sub(1)?
-        .checked_mul(place.pitch)?
-        .checked_add(width)?;
+    let bytes = rows.checked_sub(1)?.checked_mul(place.pitch)?.checked_add(width)?;
     place.address.checked_add(bytes as u64)?;
     (width > 0 && (rows == 1 || place.pitch >= width)).then_some(bytes)
 }
 
 fn check_bounds(memory: &Memory, place: &Place, width: usize, rows: usize) -> Result<(), Fault> {
     let bytes = extent(place, width, rows).unwrap_or(usize::MAX);
-    place
-        .kind
-        .map_or(Ok(()), |kind| memory.check(kind, place.address, bytes))
+    place.kind.map_or(Ok(()), |kind| memory.check(kind, place.address, bytes))
 }
 
 /// Rows may interleave, so overlapping extents prove nothing.
-fn rows_overlap(
-    &Transfer {
-        to,
-        from,
-        width,
-        rows,
-    }: &Transfer,
-) -> bool {
+fn rows_overlap(&Transfer { to, from, width, rows }: &Transfer) -> bool {
     let (mut to_row, mut from_row) = (0, 0);
     while to_row < rows && from_row < rows {
         let (written, read) = (row_address(&to, to_row), row_address(&from, from_row));
         if written.abs_diff(read) < width as u64 {
             return true;
         }
-        *(if written < read {
-            &mut to_row
-        } else {
-            &mut from_row
-        }) += 1;
+        *(if written < read { &mut to_row } else { &mut from_row }) += 1;
     }
     false
 }
@@ -204,23 +172,13 @@ fn run_fill(memory: &mut Memory, to: &Place, word: [u8; 4], bytes: usize) -> Res
     check_bounds(memory, to, bytes, 1)?;
     let scratch = word.repeat(bytes.min(PAGE).div_ceil(word.len()));
     for done in (0..bytes).step_by(PAGE) {
-        store(
-            memory,
-            to,
-            to.address + done as u64,
-            &scratch[..PAGE.min(bytes - done)],
-        )?;
+        store(memory, to, to.address + done as u64, &scratch[..PAGE.min(bytes - done)])?;
     }
     Ok(())
 }
 
 fn run_copy(memory: &mut Memory, transfer: &Transfer) -> Result<(), Fault> {
-    let Transfer {
-        to,
-        from,
-        width,
-        rows,
-    } = *transfer;
+    let Transfer { to, from, width, rows } = *transfer;
     check_bounds(memory, &to, width, rows)?;
     check_bounds(memory, &from, width, rows)?;
     if rows_overlap(transfer) {

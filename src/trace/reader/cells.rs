@@ -17,10 +17,7 @@ pub(super) struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     pub(super) fn new(line: &'a [u8], separator: u8) -> Self {
-        Self {
-            rest: Some(line),
-            separator,
-        }
+        Self { rest: Some(line), separator }
     }
 
     /// Takes the text up to the next separator.
@@ -47,11 +44,7 @@ impl<'a> Cells<'a> {
 
     #[cold]
     fn take_decorated(&mut self, text: &'a [u8]) -> Result<&'a [u8], Cause> {
-        let kept = if self.separator == b'\t' {
-            b"\t"
-        } else {
-            &b""[..]
-        };
+        let kept = if self.separator == b'\t' { b"\t" } else { &b""[..] };
         match trim_start(text, kept) {
             // `="…"` keeps a spreadsheet from reformatting a cell.
             [b'"', quoted @ ..] | [b'=', b'"', quoted @ ..] => {
@@ -94,9 +87,7 @@ fn trim_start<'a>(mut text: &'a [u8], kept: &[u8]) -> &'a [u8] {
     loop {
         let shorter = match text {
             [first, rest @ ..] if is_padding(*first) && !kept.contains(first) => Some(rest),
-            [0x80..=0xff, ..] => INVISIBLE
-                .iter()
-                .find_map(|c| text.strip_prefix(c.as_bytes())),
+            [0x80..=0xff, ..] => INVISIBLE.iter().find_map(|c| text.strip_prefix(c.as_bytes())),
             _ => None,
         };
         let Some(shorter) = shorter else { return text };
@@ -109,9 +100,7 @@ fn trim_end(mut text: &[u8]) -> &[u8] {
     loop {
         let shorter = match text {
             [rest @ .., last] if is_padding(*last) => Some(rest),
-            [.., 0x80..=0xff] => INVISIBLE
-                .iter()
-                .find_map(|c| text.strip_suffix(c.as_bytes())),
+            [.., 0x80..=0xff] => INVISIBLE.iter().find_map(|c| text.strip_suffix(c.as_bytes())),
             _ => None,
         };
         let Some(shorter) = shorter else { return text };

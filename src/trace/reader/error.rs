@@ -82,19 +82,14 @@ pub(super) enum Cause {
 
 impl Cause {
     pub(super) fn at(self, line: u64) -> ReadError {
-        ReadError {
-            line: Some(line),
-            cause: self,
-        }
+        ReadError { line: Some(line), cause: self }
     }
 
     /// Whether a sound row could fail like this by losing its end.
     pub(super) fn suggests_cut_row(&self) -> bool {
         match *self {
             Self::BadQuote => true,
-            Self::CellCount {
-                found, expected, ..
-            } => found < expected,
+            Self::CellCount { found, expected, .. } => found < expected,
             Self::Cell { is_last, .. } => is_last,
             _ => false,
         }
@@ -117,18 +112,11 @@ impl fmt::Display for Cause {
             Self::RepeatedColumn(name) => write!(f, "the header has two {name} columns"),
             Self::LineTooLong => write!(f, "longer than the limit of {MAX_LINE_BYTES} bytes"),
             Self::BadQuote => f.write_str("a quoted cell must end at its quote, on the same line"),
-            Self::CellCount {
-                found,
-                expected,
-                row,
-            } => write!(f, "the header has {expected} cells, but {row} has {found}"),
-            Self::Cell {
-                name, text, flaw, ..
-            } => write!(f, "{name} {text} {flaw}"),
-            Self::AllocatedTwice {
-                address,
-                first_line,
-            } => write!(
+            Self::CellCount { found, expected, row } => {
+                write!(f, "the header has {expected} cells, but {row} has {found}")
+            }
+            Self::Cell { name, text, flaw, .. } => write!(f, "{name} {text} {flaw}"),
+            Self::AllocatedTwice { address, first_line } => write!(
                 f,
                 "address {address:#x} is allocated twice: the block from line {first_line} is \
                  still live"

@@ -102,13 +102,7 @@ impl Ledger {
             warnings.note(Oddity::NoThreadColumn, line);
         }
         let stream = self.stream_index(entry.stream)?;
-        Ok(Some(Event {
-            line,
-            kind,
-            bytes,
-            slot,
-            stream,
-        }))
+        Ok(Some(Event { line, kind, bytes, slot, stream }))
     }
 
     fn allocate(&mut self, address: u64, block: Block) -> Result<usize, Cause> {
@@ -116,10 +110,7 @@ impl Ledger {
             hash_map::Entry::Vacant(vacancy) => vacancy,
             hash_map::Entry::Occupied(live) => {
                 let first_line = self.blocks[*live.get()].line;
-                return Err(Cause::AllocatedTwice {
-                    address,
-                    first_line,
-                });
+                return Err(Cause::AllocatedTwice { address, first_line });
             }
         };
         let rounded = block.bytes.checked_next_multiple_of(GRANULE);

@@ -68,11 +68,7 @@ impl<R: Read> Lines<R> {
         self.start += length + usize::from(line_end.is_some());
         self.after_cr = line_end == Some(b'\r');
         self.returned += 1;
-        Ok(Some(Line {
-            number: self.returned,
-            text,
-            is_ended: line_end.is_some(),
-        }))
+        Ok(Some(Line { number: self.returned, text, is_ended: line_end.is_some() }))
     }
 
     #[cold]
@@ -108,21 +104,13 @@ impl WideText {
             [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => (2, true),
             _ => return None,
         };
-        Some(Self {
-            unit_bytes,
-            is_big_endian,
-            unit: 0,
-            filled: 0,
-        })
+        Some(Self { unit_bytes, is_big_endian, unit: 0, filled: 0 })
     }
 
     fn decode(&mut self, bytes: &[u8], utf8: &mut Vec<u8>) {
         for &byte in bytes {
-            let place = if self.is_big_endian {
-                self.unit_bytes - 1 - self.filled
-            } else {
-                self.filled
-            };
+            let place =
+                if self.is_big_endian { self.unit_bytes - 1 - self.filled } else { self.filled };
             self.unit |= u32::from(byte) << (8 * place);
             self.filled += 1;
             if self.filled == self.unit_bytes {

@@ -75,13 +75,7 @@ impl<R: Read> Reader<R> {
         if !table.has_streams() {
             warnings.note(Oddity::NoStreamColumn, header_line);
         }
-        Ok(Self {
-            lines,
-            table,
-            ledger: Ledger::default(),
-            warnings,
-            is_finished: false,
-        })
+        Ok(Self { lines, table, ledger: Ledger::default(), warnings, is_finished: false })
     }
 
     /// How many allocations so far have taken memory.
@@ -136,9 +130,8 @@ impl<R: Read> Reader<R> {
                         warn(Oddity::Comment);
                         continue;
                     }
-                    self.table = header
-                        .unwrap_or(Err(cause))
-                        .map_err(|cause| cause.at(line.number))?;
+                    self.table =
+                        header.unwrap_or(Err(cause)).map_err(|cause| cause.at(line.number))?;
                     warn(Oddity::RepeatedHeader);
                     if !self.table.has_streams() {
                         warn(Oddity::NoStreamColumn);

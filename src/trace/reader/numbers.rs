@@ -4,9 +4,8 @@
 use super::error::Flaw;
 
 /// What may stand between groups of three digits.
-const GROUP_MARKS: [&str; 9] = [
-    ",", ".", " ", "'", "_", "\u{a0}", "\u{2009}", "\u{202f}", "\u{2019}",
-];
+const GROUP_MARKS: [&str; 9] =
+    [",", ".", " ", "'", "_", "\u{a0}", "\u{2009}", "\u{202f}", "\u{2019}"];
 /// A number that passed through an `f64` may have been rounded from here up.
 const FIRST_INEXACT_FLOAT: u64 = 1 << f64::MANTISSA_DIGITS;
 
@@ -82,10 +81,7 @@ fn digits<const RADIX: u64>(text: &[u8]) -> Result<u64, Flaw> {
         if digit >= RADIX {
             return Err(Flaw::NotANumber);
         }
-        value
-            .checked_mul(RADIX)
-            .and_then(|value| value.checked_add(digit))
-            .ok_or(Flaw::TooLarge)
+        value.checked_mul(RADIX).and_then(|value| value.checked_add(digit)).ok_or(Flaw::TooLarge)
     })
 }
 
@@ -109,11 +105,7 @@ fn ungroup(text: &str) -> Option<(&'static str, String)> {
 fn scientific(mantissa: &str, exponent: &str) -> Result<u64, Flaw> {
     let (whole, decimals) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
     let exponent: usize = exponent.parse().map_err(|_| Flaw::NotANumber)?;
-    if whole.is_empty()
-        || !whole
-            .bytes()
-            .chain(decimals.bytes())
-            .all(|byte| byte.is_ascii_digit())
+    if whole.is_empty() || !whole.bytes().chain(decimals.bytes()).all(|byte| byte.is_ascii_digit())
     {
         return Err(Flaw::NotANumber);
     }
@@ -125,9 +117,5 @@ fn scientific(mantissa: &str, exponent: &str) -> Result<u64, Flaw> {
 }
 
 fn exact_float(value: u64) -> Result<u64, Flaw> {
-    if value < FIRST_INEXACT_FLOAT {
-        Ok(value)
-    } else {
-        Err(Flaw::Rounded)
-    }
+    if value < FIRST_INEXACT_FLOAT { Ok(value) } else { Err(Flaw::Rounded) }
 }

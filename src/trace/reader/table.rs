@@ -23,13 +23,7 @@ enum Column {
 }
 
 impl Column {
-    const ALL: [Self; 5] = [
-        Self::Action,
-        Self::Pointer,
-        Self::Size,
-        Self::Stream,
-        Self::Thread,
-    ];
+    const ALL: [Self; 5] = [Self::Action, Self::Pointer, Self::Size, Self::Stream, Self::Thread];
     const REQUIRED: [Self; 3] = [Self::Action, Self::Pointer, Self::Size];
 
     fn name(self) -> &'static str {
@@ -139,12 +133,10 @@ impl Table {
             let (name, header) = (missing.name(), Excerpt::new(line));
             return Some(Err(Cause::MissingColumn { name, header }));
         }
-        Some(
-            match Column::ALL.into_iter().find(|&c| table.count(c) > 1) {
-                Some(repeated) => Err(Cause::RepeatedColumn(repeated.name())),
-                None => Ok(table),
-            },
-        )
+        Some(match Column::ALL.into_iter().find(|&c| table.count(c) > 1) {
+            Some(repeated) => Err(Cause::RepeatedColumn(repeated.name())),
+            None => Ok(table),
+        })
     }
 
     fn count(&self, column: Column) -> usize {
@@ -162,24 +154,16 @@ impl Table {
 
     pub(super) fn entry(&mut self, line: &[u8]) -> Result<Entry, Cause> {
         let row = self.split(line)?;
-        let action = row.parse(Column::Action, |cell| {
-            action(cell).ok_or(Flaw::UnknownAction)
-        })?;
+        let action = row.parse(Column::Action, |cell| action(cell).ok_or(Flaw::UnknownAction))?;
         let mut number = |column: Column| {
-            row.parse(column, |cell| {
-                match self.numbers[column as usize].parse(cell) {
-                    Err(_) if column.holds_handles() && is_null(cell) => Ok(0),
-                    parsed => parsed,
-                }
+            row.parse(column, |cell| match self.numbers[column as usize].parse(cell) {
+                Err(_) if column.holds_handles() && is_null(cell) => Ok(0),
+                parsed => parsed,
             })
         };
         let address = number(Column::Pointer)?;
         let bytes = number(Column::Size)?;
-        let handle = if self.has_streams {
-            number(Column::Stream)?
-        } else {
-            0
-        };
+        let handle = if self.has_streams { number(Column::Stream)? } else { 0 };
         let stream = match handle {
             LEGACY_STREAM => StreamName::Handle(0),
             PER_THREAD_STREAM if self.has_threads => {
@@ -188,18 +172,12 @@ impl Table {
             PER_THREAD_STREAM => StreamName::PerThread(None),
             handle => StreamName::Handle(handle),
         };
-        Ok(Entry {
-            action,
-            address,
-            bytes,
-            stream,
-        })
+        Ok(Entry { action, address, bytes, stream })
     }
 
     /// Whether a row is empty in every column that counts.
     pub(super) fn has_only_notes(&self, line: &[u8]) -> bool {
-        self.split(line)
-            .is_ok_and(|row| row.cells.iter().all(|cell| cell.is_empty()))
+        self.split(line).is_ok_and(|row| row.cells.iter().all(|cell| cell.is_empty()))
     }
 
     fn split<'a>(&self, line: &'a [u8]) -> Result<SplitRow<'a>, Cause> {
@@ -227,11 +205,7 @@ impl Table {
         let expected = self.columns.len();
         if found < self.needed || (found > expected && filled > self.named) {
             let row = Excerpt::new(line);
-            return Err(Cause::CellCount {
-                found,
-                expected,
-                row,
-            });
+            return Err(Cause::CellCount { found, expected, row });
         }
         Ok(row)
     }
@@ -300,7 +274,5 @@ pub(super) fn is_comment(line: &[u8]) -> bool {
 
 /// Whether a line is blank, a row of empty cells, or Markdown's rule or fence.
 pub(super) fn is_filler(line: &[u8]) -> bool {
-    trim(line)
-        .iter()
-        .all(|byte| b",;\t| \"-=+:`".contains(byte))
+    trim(line).iter().all(|byte| b",;\t| \"-=+:`".contains(byte))
 }

@@ -67,11 +67,7 @@ impl Warnings {
     pub(super) fn note(&mut self, oddity: Oddity, line: u64) {
         match self.0.iter_mut().find(|known| known.oddity == oddity) {
             Some(known) => known.count += 1,
-            None => self.0.push(Warning {
-                oddity,
-                line,
-                count: 1,
-            }),
+            None => self.0.push(Warning { oddity, line, count: 1 }),
         }
     }
 

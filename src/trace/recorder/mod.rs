@@ -34,8 +34,7 @@ impl Recorder {
     /// Appends a row. If one call returns before another starts, its row comes first. Waits only
     /// when the disk is a whole queue behind, or the process is exiting.
     pub(crate) fn record(&self, action: Action, address: u64, bytes: usize, stream: usize) {
-        self.queue
-            .push(Row::new(action, address, bytes as u64, stream as u64));
+        self.queue.push(Row::new(action, address, bytes as u64, stream as u64));
         // Later exit handlers may free buffers, and nothing would flush after them.
         if exit::has_begun() {
             self.flush();

@@ -34,9 +34,7 @@ pub(super) fn create(pattern: &Path) -> io::Result<(File, PathBuf)> {
         taken().remove(&path);
     })?;
     if path != wanted {
-        warn(format_args!(
-            "{wanted:?} holds another log of this process; recording to {path:?}"
-        ));
+        warn(format_args!("{wanted:?} holds another log of this process; recording to {path:?}"));
     }
     Ok((file, path))
 }
@@ -57,11 +55,10 @@ fn with_process_id(pattern: &Path) -> PathBuf {
 /// One spelling for all the paths that lead to a file, which need not exist yet.
 fn resolved(path: &Path) -> io::Result<PathBuf> {
     let path = path::absolute(path)?;
-    path.canonicalize()
-        .or_else(|error| match (path.parent(), path.file_name()) {
-            (Some(folder), Some(name)) => Ok(folder.canonicalize()?.join(name)),
-            _ => Err(error),
-        })
+    path.canonicalize().or_else(|error| match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) => Ok(folder.canonicalize()?.join(name)),
+        _ => Err(error),
+    })
 }
 
 /// `run.csv` becomes `run.2.csv`.

@@ -36,21 +36,13 @@ impl Queue {
     /// Starts the writing thread. `path` names the output in the warning, should it fail.
     pub(super) fn start(output: impl Write + Send + 'static, path: PathBuf) -> io::Result<Self> {
         let (messages, inbox) = mpsc::sync_channel(CAPACITY);
-        let writer = thread::Builder::new()
-            .name("cuslab-log".into())
-            .spawn(move || {
-                let mut last_receipt = None;
-                if let Err(error) = write_until_closed(output, &inbox, &mut last_receipt) {
-                    warn(format_args!(
-                        "can't write the log {path:?}: {error}; recording has stopped"
-                    ));
-                }
-            })?;
-        Ok(Self {
-            messages,
-            writer: writer.thread().clone(),
-            process: process::id(),
-        })
+        let writer = thread::Builder::new().name("cuslab-log".into()).spawn(move || {
+            let mut last_receipt = None;
+            if let Err(error) = write_until_closed(output, &inbox, &mut last_receipt) {
+                warn(format_args!("can't write the log {path:?}: {error}; recording has stopped"));
+            }
+        })?;
+        Ok(Self { messages, writer: writer.thread().clone(), process: process::id() })
     }
 
     /// False in a forked child, which has the queue but not its writer.

@@ -4,9 +4,7 @@ use super::*;
 
 #[test]
 fn captured_work_runs_and_is_checked_at_each_launch() {
-    let Rig {
-        gpu, a, b, slab, ..
-    } = Rig::new();
+    let Rig { gpu, a, b, slab, .. } = Rig::new();
     gpu.begin_capture(a).unwrap();
     gpu.fill(a, slab, 1, 1).unwrap();
     let graph = gpu.end_capture(a).unwrap();
@@ -34,13 +32,7 @@ fn calls_that_cuda_forbids_fail_and_break_the_capture() {
         |rig| rig.driver.synchronize_event(rig.fence(rig.a)),
     ];
     for (case, call) in forbidden.into_iter().enumerate() {
-        let rig @ Rig {
-            gpu,
-            driver,
-            a,
-            slab,
-            ..
-        } = &Rig::new();
+        let rig @ Rig { gpu, driver, a, slab, .. } = &Rig::new();
         driver.begin_capture(*a).unwrap();
         driver.wait(*a, rig.fence(*a)).unwrap();
         assert!(call(rig).is_err(), "case {case}");
@@ -50,10 +42,7 @@ fn calls_that_cuda_forbids_fail_and_break_the_capture() {
             CUDA_ERROR_STREAM_CAPTURE_INVALIDATED,
             "case {case}"
         );
-        assert_eq!(
-            code(driver.end_capture(*a)),
-            CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
-        );
+        assert_eq!(code(driver.end_capture(*a)), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
         assert_eq!(driver.is_idle(*a), Ok(true));
     }
 }
@@ -65,8 +54,5 @@ fn foreign_code_cannot_launch_a_graph_over_pinned_memory() {
     gpu.begin_capture(a).unwrap();
     // SAFETY: the fill is only captured.
     unsafe { driver.fill(a, pinned, Pattern::Byte(0), 8) }.unwrap();
-    assert_eq!(
-        code(gpu.end_capture(a).unwrap().launch(a)),
-        CUDA_ERROR_NOT_SUPPORTED
-    );
+    assert_eq!(code(gpu.end_capture(a).unwrap().launch(a)), CUDA_ERROR_NOT_SUPPORTED);
 }

@@ -34,13 +34,7 @@ impl Rig {
     fn on(gpu: Simulation) -> Self {
         let driver = gpu.driver();
         let slab = driver.allocate(MemoryKind::Device, 4096).unwrap();
-        Self {
-            a: gpu.create_stream(),
-            b: gpu.create_stream(),
-            gpu,
-            driver,
-            slab,
-        }
+        Self { a: gpu.create_stream(), b: gpu.create_stream(), gpu, driver, slab }
     }
 
     fn fence(&self, stream: RawStream) -> RawEvent {
@@ -67,17 +61,7 @@ impl Rig {
 
     fn copy(&self, to: Place, from: Place, width: usize, rows: usize) -> DriverResult<()> {
         // SAFETY: the tests pass live host memory, which no other thread touches.
-        unsafe {
-            self.driver.copy(
-                self.a,
-                &Transfer {
-                    to,
-                    from,
-                    width,
-                    rows,
-                },
-            )
-        }
+        unsafe { self.driver.copy(self.a, &Transfer { to, from, width, rows }) }
     }
 
     fn free(&self, kind: MemoryKind, address: u64) -> DriverResult<()> {
@@ -87,20 +71,11 @@ impl Rig {
 }
 
 fn on_device(address: u64, pitch: usize) -> Place {
-    Place {
-        kind: Some(MemoryKind::Device),
-        address,
-        pitch,
-    }
+    Place { kind: Some(MemoryKind::Device), address, pitch }
 }
 
 fn buffer(address: u64, bytes: usize, access: Access) -> Argument {
-    Argument::Memory {
-        address,
-        bytes,
-        access,
-        passed: true,
-    }
+    Argument::Memory { address, bytes, access, passed: true }
 }
 
 #[track_caller]

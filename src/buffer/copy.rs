@@ -1,0 +1,182 @@
+//! Copies, with checked lengths.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use super::ends::sealed::{End, Read, Write};
+use super::ends::{Destination, Source};
+use super::slice::Slice;
+use crate::driver::{Access, MemoryKind, Place, Transfer};
+use crate::engine::{Allocation, LaneRef};
+use crate::error::{Error, Result};
+use crate::stream::Stream;
+
+/// The shape of a strided copy, in elements.
+///
+/// ```
+/// # use cuslab::Strided;
+/// # let pool = cuslab::Pool::initialize(cuslab::Config::default().simulation(&cuslab::simulation::Simulation::new(1 << 20)))?;
+/// let grid = pool.allocate_from(&[1, 2, 3, 4, 5, 6_u32])?; // two rows of three
+/// let mut halo = [0; 2];
+/// let column = Strided::new(2, 1).source_stride(3);
+/// pool.default_stream().copy_strided(&mut halo, &grid.slice(2..)?, column)?;
+/// assert_eq!(halo, [3, 6]);
+/// # Ok::<(), cuslab::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Strided {
+    rows: usize,
+    width: usize,
+    source_stride: usize,
+    destination_stride: usize,
+}
+
+impl Strided {
+    /// `rows` rows of `width` elements, packed at both ends until a stride is given.
+    pub fn new(rows: usize, width: usize) -> Self {
+        Self { rows, width, source_stride: width, destination_stride: width }
+    }
+
+    /// The distance from the start of one row of the source to the start of the next.
+    pub fn source_stride(self, source_stride: usize) -> Self {
+        Self { source_stride, ..self }
+    }
+
+    /// The same, for the destination.
+    pub fn destination_stride(self, destination_stride: usize) -> Self {
+        Self { destination_stride, ..self }
+    }
+}
+
+impl Stream {
+    /// Copies between any two of device memory, pinned memory and an ordinary slice, of equal length.
+    ///
+    /// Between pool buffers it is only queued. If either end is an ordinary slice, it **blocks the
+    /// host** until the stream has run it; [`upload_staged`](Self::upload_staged) does not.
+    pub fn copy<T: Pod>(
+        &self,
+        to: &mut (impl Destination<T> + ?Sized),
+        from: &(impl Source<T> + ?Sized),
+    ) -> Result<()> {
+        copy_all::<T>(&self.lane, to.destination(), from.source())
+    }
+
+    /// Copies rows, starting at the first element of each end, and blocks as [`copy`](Self::copy)
+    /// does. The last row must end within both.
+    pub fn copy_strided<T: Pod>(
+        &self,
+        to: &mut (impl Destination<T> + ?Sized),
+        from: &(impl Source<T> + ?Sized),
+        shape: Strided,
+    ) -> Result<()> {
+        copy_rows(&self.lane, to.destination(), from.source(), shape, size_of::<T>())
+    }
+
+    /// Copies to a new `Vec`. It **blocks the host**.
+    pub fn to_vec<T: Pod, M>(&self, from: &Slice<T, M>) -> Result<Vec<T>> {
+        to_vec(&self.lane, from)
+    }
+}
+
+impl<T: Pod> Slice<T> {
+    /// Copies in an ordinary slice of the same length. It **blocks the host**.
+    pub fn copy_from_host(&mut self, from: &[T]) -> Result<()> {
+        copy_all::<T>(self.allocation().stream(), self.source(), from.source())
+    }
+
+    /// Copies out to an ordinary slice of the same length. It **blocks the host**.
+    pub fn copy_to_host(&self, to: &mut [T]) -> Result<()> {
+        copy_all::<T>(self.allocation().stream(), Write::destination(to), self.source())
+    }
+
+    /// Queues a copy from device or pinned memory of the same length. It does not block.
+    pub fn copy_from<M>(&mut self, from: &Slice<T, M>) -> Result<()> {
+        copy_all::<T>(self.allocation().stream(), self.source(), from.source())
+    }
+
+    /// Copies to a new `Vec`. It **blocks the host**.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        to_vec(self.allocation().stream(), self)
+    }
+}
+
+fn to_vec<T: Pod, M>(lane: &LaneRef, from: &Slice<T, M>) -> Result<Vec<T>> {
+    let zeroed = bytemuck::allocation::try_zeroed_vec::<T>(from.len());
+    let mut vec = zeroed.map_err(|()| Error::HostAllocation(from.byte_len()))?;
+    copy_all::<T>(lane, Write::<T>::destination(&mut vec), from.source())?;
+    Ok(vec)
+}
+
+pub(super) fn require_equal_lengths(destination: usize, source: usize) -> Result<()> {
+    if destination == source { Ok(()) } else { Err(Error::LengthMismatch { destination, source }) }
+}
+
+/// The caller has `to` borrowed exclusively.
+pub(super) fn copy_all<T>(lane: &LaneRef, to: End<'_>, from: End<'_>) -> Result<()> {
+    require_equal_lengths(to.len, from.len)?;
+    let shape = Strided::new(1, to.len);
+    copy_rows(lane, to, from, shape, size_of::<T>())
+}
+
+/// One end of a copy, checked.
+struct Side<'a> {
+    place: Place,
+    pooled: Option<(&'a Allocation, Range<usize>)>,
+}
+
+impl<'a> Side<'a> {
+    /// The shape has at least one row.
+    fn new(end: End<'a>, shape: Strided, stride: usize, element: usize) -> Result<Self> {
+        let stride = if shape.rows == 1 { shape.width } else { stride };
+        if stride < shape.width {
+            return Err(Error::OverlappingRows { width: shape.width, stride });
+        }
+        let reach = (shape.rows - 1)
+            .checked_mul(stride)
+            .and_then(|skipped| skipped.checked_add(shape.width));
+        let beyond =
+            || Error::OutOfRange { start: 0, end: reach.unwrap_or(usize::MAX), len: end.len };
+        let reach = reach.filter(|&reach| reach <= end.len).ok_or_else(beyond)?;
+        let kind = end.pooled.map(|(allocation, _)| allocation.engine().kind);
+        let pooled =
+            end.pooled.map(|(allocation, offset)| (allocation, offset..offset + reach * element));
+        Ok(Self { place: Place { kind, address: end.address, pitch: stride * element }, pooled })
+    }
+}
+
+fn copy_rows(
+    lane: &LaneRef,
+    to: End<'_>,
+    from: End<'_>,
+    shape: Strided,
+    element: usize,
+) -> Result<()> {
+    if shape.rows == 0 || shape.width == 0 {
+        return Ok(());
+    }
+    let to = Side::new(to, shape, shape.destination_stride, element)?;
+    let from = Side::new(from, shape, shape.source_stride, element)?;
+    if element == 0 {
+        return Ok(());
+    }
+    let work = match to.pooled.is_some() && from.pooled.is_some() {
+        true => lane.begin_work()?,
+        false => lane.begin_live_work("a blocking copy")?,
+    };
+    let uses = [(from.pooled, Access::Read), (to.pooled, Access::Write)];
+    let uses = || {
+        uses.iter()
+            .filter_map(|(pooled, access)| pooled.clone().map(|(its, range)| (its, range, *access)))
+    };
+    uses().try_for_each(|(allocation, range, access)| work.uses(allocation, range, access))?;
+    let transfer =
+        Transfer { to: to.place, from: from.place, width: shape.width * element, rows: shape.rows };
+    // SAFETY: the rows lie within both ends, which can't overlap, as one is borrowed exclusively.
+    // Pool memory has had its use ordered and noted. A slice stays borrowed until the copy is over.
+    unsafe { work.driver().copy(work.stream(), &transfer) }?;
+    let pinned = uses().filter(|(allocation, ..)| allocation.engine().kind == MemoryKind::Pinned);
+    pinned.for_each(|(allocation, range, _)| work.fence_use(allocation, range));
+    Ok(())
+}

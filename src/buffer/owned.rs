@@ -1,0 +1,147 @@
+//! The buffer that owns its block.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use bytemuck::Pod;
+
+use super::slice::{Device, Pinned, Region, Slice};
+use crate::engine::{Allocation, LaneRef, Wish};
+use crate::error::{Error, Refused, Result};
+
+/// Elements in pool memory, which go back to the pool when this is dropped. That is safe while work
+/// that uses them is still queued.
+///
+/// `T` is any plain-data type: the numbers, `half`'s floats and `num_complex`'s types with those
+/// crates' `bytemuck` feature, or a struct that derives [`Pod`]. Most methods are those of [`Slice`].
+///
+/// ```
+/// # let pool = cuslab::Pool::initialize(cuslab::Config::default().simulation(&cuslab::simulation::Simulation::new(1 << 20)))?;
+/// let mut limbs = pool.allocate_zeroed::<u64>(3 * 1024)?;
+/// for (index, mut limb) in limbs.chunks_mut(1024)?.enumerate() {
+///     limb.fill(index as u64)?;
+/// }
+/// limbs.shrink(2 * 1024)?; // drop the last limb, in place
+/// assert_eq!(limbs.slice(1023..1025)?.to_vec()?, [0, 1]);
+/// # Ok::<(), cuslab::Error>(())
+/// ```
+///
+/// A type with invalid bit patterns is refused, since recycled memory may hold any:
+///
+/// ```compile_fail,E0277
+/// # fn f(pool: cuslab::Pool) {
+/// let flags = pool.allocate::<bool>(8);
+/// # }
+/// ```
+pub struct Buffer<T, M = Device> {
+    /// Always `Region::Whole`.
+    region: Region,
+    element: PhantomData<(T, M)>,
+}
+
+/// A buffer in the pinned host pool. The CPU reaches it through [`Slice::as_slice`] and
+/// [`Slice::as_mut_slice`].
+pub type HostBuffer<T> = Buffer<T, Pinned>;
+
+impl<T: Pod, M> Buffer<T, M> {
+    /// `lane` is of the kind of memory that `M` marks.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn allocate(lane: &LaneRef, len: usize) -> Result<Self> {
+        if align_of::<T>() <= 256
+            && let Some(bytes) = len.checked_mul(size_of::<T>())
+            && let Some(allocation) = Allocation::quickly(lane, bytes)
+        {
+            return Ok(Self::from_allocation(allocation, len));
+        }
+        Self::allocate_as_wished(lane, len, Wish::plain(align_of::<T>()))
+    }
+
+    #[inline(never)]
+    pub(super) fn allocate_as_wished(lane: &LaneRef, len: usize, wish: Wish<'_>) -> Result<Self> {
+        Allocation::new(lane, len, size_of::<T>(), wish)
+            .map(|allocation| Self::from_allocation(allocation, len))
+    }
+
+    /// The allocation holds exactly `len` aligned elements, in the memory that `M` marks.
+    #[inline(always)]
+    pub(crate) fn from_allocation(allocation: Allocation, len: usize) -> Self {
+        Self { region: Region::Whole { allocation, len }, element: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_allocation(self) -> Allocation {
+        match self.region {
+            Region::Whole { allocation, .. } => allocation,
+            Region::Part { .. } => unreachable!("a buffer owns its allocation"),
+        }
+    }
+
+    pub(crate) fn parts_mut(&mut self) -> (&mut Allocation, &mut usize) {
+        match &mut self.region {
+            Region::Whole { allocation, len } => (allocation, len),
+            Region::Part { .. } => unreachable!("a buffer owns its allocation"),
+        }
+    }
+
+    /// The bytes that this takes from the pool, which
+    /// [`Fit::granted_bytes`](crate::Fit::granted_bytes) gives beforehand.
+    pub fn granted_bytes(&self) -> usize {
+        self.allocation().granted_bytes()
+    }
+
+    /// Keeps the first `len` elements where they are, and frees the rest. It never blocks.
+    pub fn shrink(&mut self, len: usize) -> Result<()> {
+        let (allocation, current) = self.parts_mut();
+        if len > *current {
+            return Err(Error::OutOfRange { start: 0, end: len, len: *current });
+        }
+        match len * size_of::<T>() {
+            bytes if bytes == allocation.bytes() => {}
+            0 => *allocation = Allocation::new(allocation.stream(), 0, 0, Wish::plain(1))?,
+            bytes => allocation.shrink(bytes)?,
+        }
+        *current = len;
+        Ok(())
+    }
+
+    /// Has this buffer's memory zeroed, in stream order, whenever it gives any up: when it is
+    /// freed, shrunk or moved. Its clones and host copies inherit that.
+    pub fn wipe_on_free(&mut self) {
+        self.allocation().wipe_on_free();
+    }
+
+    /// The same buffer with another element type, if its length and alignment allow.
+    pub fn into_cast<U: Pod>(self) -> Result<Buffer<U, M>, Refused<Self>> {
+        match self.len_as::<U>() {
+            Ok(len) => {
+                self.allocation().keep_alignment(align_of::<U>());
+                Ok(Buffer::from_allocation(self.into_allocation(), len))
+            }
+            Err(error) => Err(Refused { buffer: self, error }),
+        }
+    }
+}
+
+impl<T, M> Deref for Buffer<T, M> {
+    type Target = Slice<T, M>;
+
+    #[inline]
+    fn deref(&self) -> &Slice<T, M> {
+        Slice::of(&self.region)
+    }
+}
+
+impl<T, M> DerefMut for Buffer<T, M> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Slice<T, M> {
+        Slice::of_mut(&mut self.region)
+    }
+}
+
+impl<T, M> fmt::Debug for Buffer<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({:?})", &**self)
+    }
+}

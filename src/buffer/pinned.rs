@@ -1,0 +1,85 @@
+//! The CPU's access to pinned buffers, and transfers that are staged through them.
+
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+
+use bytemuck::Pod;
+
+use super::copy::require_equal_lengths;
+use super::owned::HostBuffer;
+use super::request::Request;
+use super::slice::{Pinned, Slice};
+use crate::driver::Access;
+use crate::error::Result;
+use crate::stream::Stream;
+
+impl<T: Pod> Slice<T, Pinned> {
+    /// The elements. It **blocks the host** until queued work has finished writing them.
+    pub fn as_slice(&self) -> Result<&[T]> {
+        // SAFETY: see `for_the_cpu`. Queueing a write takes `&mut self`, so none can begin.
+        Ok(unsafe { self.for_the_cpu(Access::Read)?.as_ref() })
+    }
+
+    /// The elements. It **blocks the host** until queued work has finished with them, including
+    /// work on whichever buffer had this memory before.
+    pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
+        // SAFETY: see `for_the_cpu`. `self` stays borrowed, so no other use can begin.
+        Ok(unsafe { self.for_the_cpu(Access::Write)?.as_mut() })
+    }
+
+    /// Mapped, aligned host memory that no queued work conflicts with. Any bytes are a valid `T`.
+    fn for_the_cpu(&self, access: Access) -> Result<NonNull<[T]>> {
+        self.allocation().use_on_host(self.byte_range(), access)?;
+        let start = NonNull::new(std::ptr::with_exposed_provenance_mut(self.start() as usize));
+        let start = start.filter(|_| self.byte_len() > 0).unwrap_or(NonNull::dangling());
+        Ok(NonNull::slice_from_raw_parts(start, self.len()))
+    }
+}
+
+impl Stream {
+    /// Uploads an ordinary slice through the pinned pool. It is done with the slice on return, but
+    /// **does not wait** for the stream, unless the pinned pool is full of uploads still queued.
+    pub fn upload_staged<T: Pod>(&self, to: &mut Slice<T>, from: &[T]) -> Result<()> {
+        require_equal_lengths(to.len(), from.len())?;
+        let (from, mut to, step) =
+            (bytemuck::cast_slice::<T, u8>(from), to.cast_mut::<u8>()?, self.stage_bytes());
+        for (index, part) in from.chunks(step).enumerate() {
+            let mut stage = self.stage(part.len(), &to)?;
+            stage.as_mut_slice()?.copy_from_slice(part);
+            self.copy(&mut to.slice_mut(index * step..index * step + part.len())?, &stage)?;
+        }
+        Ok(())
+    }
+
+    /// Downloads to an ordinary slice through the pinned pool, overlapping the GPU's copies with
+    /// the CPU's. It **blocks the host**.
+    pub fn download_staged<T: Pod>(&self, to: &mut [T], from: &Slice<T>) -> Result<()> {
+        const IN_FLIGHT: usize = 2;
+        require_equal_lengths(to.len(), from.len())?;
+        drop(self.lane.begin_live_work("a blocking copy")?);
+        let (to, from, step) =
+            (bytemuck::cast_slice_mut::<T, u8>(to), from.cast::<u8>()?, self.stage_bytes());
+        let unload = |(part, stage): (&mut [u8], HostBuffer<u8>)| {
+            stage.as_slice().map(|bytes| part.copy_from_slice(bytes))
+        };
+        let mut queued = VecDeque::new();
+        for (part, source) in to.chunks_mut(step).zip(from.chunks(step)?) {
+            let mut stage = self.stage(part.len(), &from)?;
+            self.copy(&mut stage, &source)?;
+            queued.push_back((part, stage));
+            if queued.len() == IN_FLIGHT {
+                queued.pop_front().map_or(Ok(()), unload)?;
+            }
+        }
+        queued.into_iter().try_for_each(unload)
+    }
+
+    /// Large enough to hide the cost of a call, and small enough to stay in the CPU's cache.
+    fn stage_bytes(&self) -> usize {
+        1 << (self.host_lane().engine.max_bytes() / 4).clamp(1, 2 << 20).ilog2()
+    }
+
+    fn stage(&self, bytes: usize, device: &Slice<u8>) -> Result<HostBuffer<u8>> {
+        Request::new(self.host_lane(), bytes).label("staging").wiped_like(device).allocate()
+    }
+}

@@ -1,0 +1,113 @@
+//! A buffer that moves between the device and the pinned host pool.
+
+use bytemuck::Pod;
+
+use super::owned::{Buffer, HostBuffer};
+use crate::error::{OutOfMemory, Result};
+use crate::stream::Stream;
+
+/// Data that lives on the device while there is room, and in the pinned host pool otherwise, as
+/// evaluation keys do. Moves are queued, and one that fails leaves the data where it was.
+///
+/// ```
+/// # use cuslab::Spillable;
+/// # let pool = cuslab::Pool::initialize(cuslab::Config::default().simulation(&cuslab::simulation::Simulation::new(1 << 20)))?;
+/// # let stream = pool.default_stream();
+/// let mut keys = Vec::new();
+/// for _ in 0..5 {
+///     let request = stream.request::<u64>(50_000);
+///     let key = request.on_out_of_memory(|_| Spillable::spill_first(&mut keys)).zeroed()?;
+///     keys.push(Spillable::from(key));
+/// }
+/// let mut key = keys.remove(0);
+/// let on_device = key.restore_with(stream, |_| Spillable::spill_first(&mut keys))?;
+/// # assert_eq!(on_device.len(), 50_000);
+/// # Ok::<(), cuslab::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Spillable<T>(Place<T>);
+
+#[derive(Debug)]
+enum Place<T> {
+    Device(Buffer<T>),
+    Host(HostBuffer<T>),
+}
+
+impl<T: Pod> Spillable<T> {
+    /// The buffer, if it is on the device.
+    pub fn on_device(&self) -> Option<&Buffer<T>> {
+        match &self.0 {
+            Place::Device(buffer) => Some(buffer),
+            Place::Host(_) => None,
+        }
+    }
+
+    /// The buffer, if it is on the device, to write or to lend to a compaction.
+    pub fn on_device_mut(&mut self) -> Option<&mut Buffer<T>> {
+        match &mut self.0 {
+            Place::Device(buffer) => Some(buffer),
+            Place::Host(_) => None,
+        }
+    }
+
+    /// The buffer, if it is on the host.
+    pub fn on_host(&self) -> Option<&HostBuffer<T>> {
+        match &self.0 {
+            Place::Device(_) => None,
+            Place::Host(buffer) => Some(buffer),
+        }
+    }
+
+    /// Moves to the host, and returns whether it was on the device. Its device memory can be
+    /// allocated again at once.
+    #[track_caller]
+    pub fn spill(&mut self) -> Result<bool> {
+        let Place::Device(buffer) = &self.0 else { return Ok(false) };
+        self.0 = Place::Host(buffer.to_host()?);
+        Ok(true)
+    }
+
+    /// Spills the first of these that is on the device, and returns whether there was one. That is
+    /// the answer that an out-of-memory handler owes.
+    #[track_caller]
+    pub fn spill_first<'a>(candidates: impl IntoIterator<Item = &'a mut Self>) -> Result<bool> {
+        match candidates.into_iter().find(|candidate| candidate.on_device().is_some()) {
+            Some(first) => first.spill(),
+            None => Ok(false),
+        }
+    }
+
+    /// Moves to the device on this stream, unless it is there already.
+    #[track_caller]
+    pub fn restore(&mut self, stream: &Stream) -> Result<&mut Buffer<T>> {
+        self.restore_with(stream, |_| Ok(false))
+    }
+
+    /// As [`restore`](Self::restore), with a closure as for
+    /// [`Request::on_out_of_memory`](crate::Request::on_out_of_memory).
+    #[track_caller]
+    pub fn restore_with(
+        &mut self,
+        stream: &Stream,
+        make_room: impl FnMut(&OutOfMemory) -> Result<bool>,
+    ) -> Result<&mut Buffer<T>> {
+        if let Place::Host(spilled) = &self.0 {
+            self.0 = Place::Device(
+                stream.request(spilled.len()).on_out_of_memory(make_room).copy_of(spilled)?,
+            );
+        }
+        Ok(self.on_device_mut().expect("it was just restored"))
+    }
+}
+
+impl<T> From<Buffer<T>> for Spillable<T> {
+    fn from(buffer: Buffer<T>) -> Self {
+        Self(Place::Device(buffer))
+    }
+}
+
+impl<T> From<HostBuffer<T>> for Spillable<T> {
+    fn from(buffer: HostBuffer<T>) -> Self {
+        Self(Place::Host(buffer))
+    }
+}

@@ -1,0 +1,85 @@
+//! What is known of a buffer beyond its block. A buffer that stays on its own stream has none.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use super::instruments::Origin;
+use super::lane::LaneRef;
+use super::lease::Held;
+use crate::driver::Access;
+use crate::error::{Error, Result};
+use crate::streams::{Timeline, Uses};
+use crate::sync::{BriefLock, Mutex};
+
+#[derive(Clone, Copy)]
+pub(super) enum Flag {
+    Wipe = 1,
+    /// Its address is known outside the pool.
+    Exported = 2,
+    /// It is aligned beyond the grain, which a move would not preserve.
+    Aligned = 4,
+    Poisoned = 8,
+    /// Its last use can't be established.
+    Lost = 16,
+}
+
+/// Graphs and hold guards share it with the buffer. The block is freed when the last lets go.
+pub(super) struct Record {
+    pub uses: BriefLock<Uses>,
+    flags: AtomicU8,
+    /// The buffer's stream, if that is not the one whose heap has its block.
+    pub stream: Option<LaneRef>,
+    /// The capture that made the buffer, for as long as nothing outside it has used it; else 0.
+    pub private_to: AtomicU64,
+    /// The block, once the buffer is gone.
+    pub remains: Mutex<Option<(Held, Option<Origin>)>>,
+}
+
+impl Record {
+    pub fn new(home: &Arc<Timeline>, stream: Option<LaneRef>) -> Arc<Self> {
+        Arc::new(Self {
+            uses: BriefLock::new(Uses::on(home)),
+            flags: AtomicU8::new(0),
+            stream,
+            private_to: AtomicU64::new(0),
+            remains: Mutex::new(None),
+        })
+    }
+
+    pub fn set(&self, flag: Flag) {
+        self.flags.fetch_or(flag as u8, Relaxed);
+    }
+
+    pub fn has(&self, flag: Flag) -> bool {
+        self.flags.load(Relaxed) & flag as u8 != 0
+    }
+
+    pub fn refuse_if_poisoned(&self) -> Result<()> {
+        if self.has(Flag::Poisoned) { Err(Error::Poisoned) } else { Ok(()) }
+    }
+
+    /// Orders a timeline after the uses that conflict with this one, and then notes this one.
+    pub fn track(
+        &self,
+        timeline: &Arc<Timeline>,
+        range: &Range<usize>,
+        access: Access,
+    ) -> Result<()> {
+        if self.private_to.load(Relaxed) != 0 {
+            self.private_to.store(0, Relaxed);
+        }
+        let mut uses = self.uses.lock();
+        let fences = uses.conflicts(range, timeline, access);
+        let weeding = uses.weeding(range, timeline);
+        if !fences.is_empty() || weeding.is_some() {
+            drop(uses);
+            weeding.into_iter().for_each(|weed| weed());
+            fences.hold_back(timeline)?;
+            uses = self.uses.lock();
+        }
+        uses.note(range, timeline, access);
+        Ok(())
+    }
+}

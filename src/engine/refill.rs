@@ -1,0 +1,193 @@
+//! Finding a block, in the order of what it costs: the stream's own memory, idle memory, another
+//! stream's behind a wait, everything merged, and last a new slab.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::lane::{LaneRef, LaneState};
+use super::lease::{Lease, Need, length};
+use super::slabs::Slabs;
+use super::{Books, Engine, Reserve};
+use crate::buddy::{Block, Fit, ROOT_BYTES, prefers_root};
+use crate::error::{Error, Result};
+use crate::streams::{Fences, Pieces};
+
+/// How many streams' fences an ordinary miss asks about. Under pressure it asks about all.
+const POLLS_PER_MISS: usize = 4;
+
+/// A block, and what its new owner must wait for before touching it.
+pub(super) type Grant = (Lease, Fences);
+
+impl Engine {
+    pub(super) fn acquire(&self, lane: &LaneRef, need: Need) -> Result<Grant> {
+        if self.pass_through {
+            return Ok((self.pass_to_driver(lane, need)?, Fences::default()));
+        }
+        if let Some(lease) = self.take_without_waiting(lane, need)? {
+            return Ok((lease, Fences::default()));
+        }
+        self.learn_progress()?;
+        if let Some(grant) = self.with_books(|books| self.take_anywhere(books, lane, need)) {
+            return Ok(grant);
+        }
+        self.examine_all_freed();
+        // Another thread may have been growing the pool, or had its memory out for compaction.
+        let _resize = self.resize.lock();
+        let last_look = |books: &mut Books<'_>| {
+            self.take_anywhere(books, lane, need)
+                .ok_or_else(|| self.out_of_memory(books, lane, need))
+        };
+        match self.with_books(last_look) {
+            Err(Error::OutOfMemory(shortage)) => {
+                Ok((self.grow(lane, need, shortage)?, Fences::default()))
+            }
+            result => result,
+        }
+    }
+
+    fn take_without_waiting(&self, lane: &LaneRef, need: Need) -> Result<Option<Lease>> {
+        let mut fences = Fences::default();
+        let mut state = lane.lock();
+        if let Some(lease) = take_own(lane, &mut state, need) {
+            return Ok(Some(lease));
+        }
+        let heads = state.stock.watch(POLLS_PER_MISS, &mut fences);
+        drop(state);
+        if !heads.is_empty() {
+            fences.poll()?;
+            let mut state = lane.lock();
+            state.stock.collect(&heads);
+            if let Some(lease) = take_own(lane, &mut state, need) {
+                return Ok(Some(lease));
+            }
+        }
+
+        let mut fences = Fences::default();
+        let mut centre = self.centre.lock();
+        let heads = centre.reserve.stock.watch(POLLS_PER_MISS, &mut fences);
+        if !heads.is_empty() {
+            drop(centre);
+            fences.poll()?;
+            centre = self.centre.lock();
+            centre.reserve.stock.collect(&heads);
+        }
+        Ok(centre.reserve.serve(lane, &mut lane.lock(), need))
+    }
+
+    /// Asks how far every stream has come, so that a survey can tell idle memory from busy. It
+    /// also brings a kernel's fault to light, which must not pass for a lack of memory.
+    pub(super) fn learn_progress(&self) -> Result<()> {
+        let mut fences = Fences::default();
+        let timelines: Vec<_> = self.with_books(|books| {
+            for holding in books.survey(None).holdings {
+                holding.stock.watch(usize::MAX, &mut fences);
+            }
+            books.lanes.iter().map(|lane| lane.timeline.clone()).collect()
+        });
+        timelines.iter().try_for_each(|timeline| timeline.probe())?;
+        fences.poll()
+    }
+
+    fn take_anywhere(&self, books: &mut Books<'_>, lane: &LaneRef, need: Need) -> Option<Grant> {
+        let own = books.index_of(lane);
+        for holding in books.survey(None).holdings {
+            let heads = holding.stock.watch(usize::MAX, &mut Fences::default());
+            holding.stock.collect(&heads);
+        }
+        if let Some(lease) = books.reserve.serve(lane, &mut books.states[own], need) {
+            return Some((lease, Fences::default()));
+        }
+
+        let mut pieces = books.survey(Some(&lane.timeline)).likely_pieces(need.search);
+        let choose =
+            |pieces: &Pieces, slabs: &Slabs| pieces.choose(|free| self.place(free, need, slabs));
+        let mut window = choose(&pieces, &books.reserve.slabs);
+        if window.is_none() {
+            pieces = books.survey(Some(&lane.timeline)).all_pieces();
+            window = choose(&pieces, &books.reserve.slabs);
+        }
+        let (owner, block, fences) = if let Some(window) = window {
+            books.bank_peak();
+            let fences = books.survey(Some(&lane.timeline)).carve(&pieces, &window);
+            let state = &mut *books.states[own];
+            books.reserve.slabs.lend(&window, &mut state.bases);
+            (own, state.stock.heap.adopt(window), fences)
+        } else {
+            // A gap is aligned only to the grain.
+            let len = Some(need.len).filter(|&len| len == need.search)?;
+            let (holding, block, fences) = books.survey(Some(&lane.timeline)).take_gap(len)?;
+            (holding - 1, block, fences)
+        };
+
+        let fences = fences.without(&lane.timeline);
+        books.reserve.counters.misses += 1;
+        books.reserve.counters.waits += u64::from(!fences.is_empty());
+        let state = &mut *books.states[owner];
+        let owner =
+            LaneRef::to_listed(&books.lanes[owner], state).expect("a lane with a used block lives");
+        Some((Lease::of_block(owner, state, block, need), fences))
+    }
+
+    /// Where in a free stretch the block can go.
+    fn place(&self, free: &Range<u64>, need: Need, slabs: &Slabs) -> Option<Range<u64>> {
+        let start = match self.fit {
+            Fit::Tight => {
+                let address = slabs.address(free.start);
+                free.start.checked_add(address.checked_next_multiple_of(need.align)? - address)?
+            }
+            Fit::PowerOfTwo => free.start.checked_next_multiple_of(need.len)?,
+        };
+        Some(start..start.checked_add(need.len)?).filter(|window| window.end <= free.end)
+    }
+
+    pub fn count_failure(&self) {
+        self.failures.fetch_add(1, Relaxed);
+    }
+}
+
+fn take_own(lane: &LaneRef, state: &mut LaneState, need: Need) -> Option<Lease> {
+    Lease::from_heap(lane, state, need).or_else(|| {
+        state.stock.heap.release_unused_root();
+        Lease::from_heap(lane, state, need)
+    })
+}
+
+impl Reserve {
+    /// Serves a need from the lane's own memory, topped up with idle memory if it must be.
+    ///
+    /// The lane gets exactly what it lacks. So it never holds untouched memory that another stream
+    /// would have to wait for, and its placement can't depend on the slab's size.
+    pub(super) fn serve(
+        &mut self,
+        lane: &LaneRef,
+        state: &mut LaneState,
+        need: Need,
+    ) -> Option<Lease> {
+        if let Some(lease) = take_own(lane, state, need) {
+            return Some(lease);
+        }
+        let root = prefers_root(need.search).then_some(ROOT_BYTES);
+        let range =
+            root.into_iter().chain([need.search]).find_map(|len| self.take_idle(state, len))?;
+        self.slabs.lend(&range, &mut state.bases);
+        self.counters.misses += 1;
+        state.stock.heap.add(range);
+        Lease::from_heap(lane, state, need)
+    }
+
+    /// Idle memory that gives the lane a free run of `len` bytes, which it lacks.
+    fn take_idle(&mut self, state: &LaneState, len: u64) -> Option<Range<u64>> {
+        let (idle, own) = (&mut self.stock.heap, &state.stock.heap);
+        let fitting = idle.best_fit(len);
+        // At the untouched end of the slab, the lane's last free run can simply be lengthened.
+        if let Some((end, last)) = idle.top().zip(own.top())
+            && fitting.is_none_or(|run| run == end)
+        {
+            let (untouched, last) = (idle.range(Block::Run(end)), own.range(Block::Run(last)));
+            if last.end == untouched.start && length(&last) + length(&untouched) >= len {
+                return Some(idle.evict_part(end, len - length(&last)));
+            }
+        }
+        Some(idle.evict_part(fitting?, len))
+    }
+}

@@ -1,0 +1,142 @@
+//! Giving memory back when it takes more than the fast path: fences, wipes, graphs and holds.
+
+use std::sync::Arc;
+
+use super::allocation::Allocation;
+use super::lane::Lane;
+use super::lease::Lease;
+use super::record::{Flag, Record};
+use crate::error::Result;
+use crate::streams::{Fences, Uses};
+
+/// Ends a buffer's life. Its block is freed now, unless something else shares its record.
+#[cold]
+pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, explicit: bool) -> Result<()> {
+    if let Err(forked) = lease.lane.refuse_if_forked() {
+        std::mem::forget((lease, record));
+        return Err(forked);
+    }
+    if lease.block.is_none() {
+        return Ok(());
+    }
+    let record = record.unwrap_or_else(|| Record::new(&lease.lane.timeline, None));
+    let stream = record.stream.as_ref().unwrap_or(&lease.lane);
+    let origin = lease.lane.engine.instruments.remove_buffer(&lease, stream);
+    // Once `remains` is set, whoever shares the record may take the lease, so look at it first.
+    let engine = lease.lane.detoured().then(|| lease.lane.engine.clone());
+    let capturing = stream.is_captured().then(|| stream.clone());
+    if record.has(Flag::Exported) && capturing.is_none() && stream.may_be_in_foreign_capture() {
+        record.set(Flag::Lost);
+    }
+    *record.remains.lock() = Some((lease.hold(), origin));
+    capturing.inspect(|stream| stream.capture_drop(&record));
+    engine.inspect(|engine| engine.keep_if_held(&record));
+    Arc::into_inner(record).map_or(Ok(()), |mut record| record.dispose(explicit))
+}
+
+impl Record {
+    fn dispose(&mut self, explicit: bool) -> Result<()> {
+        let Some((held, origin)) = self.remains.get_mut().take() else { return Ok(()) };
+        if let Err(forked) = held.lease.lane.refuse_if_forked() {
+            std::mem::forget(held);
+            return Err(forked);
+        }
+        if self.has(Flag::Lost) {
+            held.quarantine();
+            return Ok(());
+        }
+        let lane = &held.lease.lane;
+        lane.engine.instruments.end_region(&held.lease);
+        let stream = self.stream.as_ref().unwrap_or(lane).if_owned();
+        if let Some(origin) = origin.filter(|_| lane.engine.is_checking()) {
+            let engine = lane.engine.clone();
+            return engine.detain(held, self, origin, explicit);
+        }
+        if (lane.engine.wipe_on_free || self.has(Flag::Wipe))
+            && let Err(error) = lane.engine.overwrite(self, stream, &[(held.extent.clone(), 0)])
+        {
+            // The secret is still there, so nobody else may have the block.
+            held.quarantine();
+            return Err(error);
+        }
+        let fences = self.last_uses(lane);
+        if lane.engine.pass_through {
+            return lane.engine.clone().return_to_driver(held, fences);
+        }
+        held.free_after(fences);
+        Ok(())
+    }
+
+    /// What the block's lane must wait for before reusing it. The caller has it to itself.
+    pub(super) fn last_uses(&self, owner: &Lane) -> Fences {
+        self.uses.lock().seal(&Uses::ALL).without(&owner.timeline)
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        // A failure leaves the block quarantined and counted.
+        let _ = self.dispose(false);
+    }
+}
+
+impl Lane {
+    /// This lane, if its stream is certain to be alive.
+    pub(super) fn if_owned(&self) -> Option<&Self> {
+        self.stream.is_some().then_some(self)
+    }
+
+    fn detoured(&self) -> bool {
+        !self.is_plain()
+    }
+
+    /// Such a capture may have recorded an exported address, for a graph whose life we can't see.
+    fn may_be_in_foreign_capture(&self) -> bool {
+        self.stream
+            .as_ref()
+            .is_some_and(|stream| self.engine.driver.is_capturing(stream.raw()).unwrap_or(true))
+    }
+}
+
+impl Allocation {
+    /// Keeps the first `bytes`, which are neither none nor more than it has.
+    pub fn shrink(&mut self, bytes: usize) -> Result<()> {
+        self.lease.lane.refuse_if_forked()?;
+        if self.record.get().is_none() && self.lease.lane.is_plain() {
+            let kept = self.engine().need(bytes, 1).len;
+            self.lease.shrink(bytes, Some((kept, Fences::default())));
+            return Ok(());
+        }
+        let (engine, record, stream) =
+            (self.engine().clone(), self.record().clone(), self.stream().clone());
+        // A graph or unseen work may still use the tail. It then stays until the block is freed.
+        let in_use = Arc::strong_count(&record) > 2
+            || record.has(Flag::Lost)
+            || engine.is_held()
+            || (record.has(Flag::Exported) && stream.may_be_in_foreign_capture());
+        if in_use && engine.is_checking() {
+            engine.instruments.stop_guarding(&self.lease);
+        }
+        let (extent, end) = (self.lease.extent(), self.address() + bytes as u64);
+        if !in_use && engine.is_checking() {
+            engine.extend_guard(
+                &record,
+                stream.if_owned(),
+                end..self.address() + self.bytes() as u64,
+            )?;
+        } else if !in_use && self.is_wiped_on_free() {
+            engine.overwrite(&record, stream.if_owned(), &[(end..extent.end, 0)])?;
+        }
+
+        let gives_back = !(in_use || engine.is_checking() || engine.pass_through);
+        let kept = engine.need((end - extent.start) as usize, 1).len;
+        let keep = gives_back.then(|| (kept, record.last_uses(&self.lease.lane)));
+        let origin = engine.instruments.remove_buffer(&self.lease, &stream);
+        if !in_use {
+            engine.instruments.end_region(&self.lease);
+        }
+        self.lease.shrink(bytes, keep);
+        engine.instruments.restore_buffer(&self.lease, &stream, origin, !in_use);
+        Ok(())
+    }
+}

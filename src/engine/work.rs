@@ -1,0 +1,217 @@
+//! Queueing work on a stream: the one place where uses of buffers are ordered and noted.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::Engine;
+use super::allocation::Allocation;
+use super::lane::Lane;
+use super::record::Record;
+use crate::driver::{Access, Driver, MemoryKind, Pattern, RawStream};
+use crate::error::{Error, Result};
+use crate::streams::{Fence, Fences, Timeline, Uses};
+
+/// The bit of `Lane::activity` that says our capture is open, and the step that counts calls.
+pub(super) const CAPTURING: usize = 1;
+const ONE_CALL: usize = 2;
+
+/// One call that is queueing work. No capture can begin on the stream while it lasts, so the work
+/// goes where its uses were noted.
+pub(crate) struct Work<'a> {
+    lane: &'a Lane,
+    stream: RawStream,
+    captured: bool,
+}
+
+impl Lane {
+    pub fn begin_work(&self) -> Result<Work<'_>> {
+        self.refuse_if_forked()?;
+        let stream =
+            self.timeline.stream().ok_or(Error::Inconsistent("the host is not a stream"))?;
+        let captured = self.activity.fetch_add(ONE_CALL, AcqRel) & CAPTURING != 0;
+        let work = Work { lane: self, stream, captured };
+        if captured && !self.is_captured_by_this_thread() {
+            return Err(Error::Capturing("using the stream from another thread"));
+        }
+        if !captured && self.engine.driver.is_capturing(stream)? {
+            return Err(Error::ForeignCapture(stream));
+        }
+        Ok(work)
+    }
+
+    /// As `begin_work`, for `what` must really run, and so can't be captured.
+    pub fn begin_live_work(&self, what: &'static str) -> Result<Work<'_>> {
+        Some(self.begin_work()?).filter(|work| !work.captured).ok_or(Error::Capturing(what))
+    }
+}
+
+impl Drop for Work<'_> {
+    fn drop(&mut self) {
+        self.lane.activity.fetch_sub(ONE_CALL, Release);
+    }
+}
+
+impl Work<'_> {
+    pub fn driver(&self) -> &dyn Driver {
+        &*self.lane.engine.driver
+    }
+
+    pub fn stream(&self) -> RawStream {
+        self.stream
+    }
+
+    /// Readies the stream to use these bytes. The caller holds the borrow that the access needs
+    /// until the work is queued.
+    #[inline]
+    pub fn uses(&self, allocation: &Allocation, range: Range<usize>, access: Access) -> Result<()> {
+        if !self.captured
+            && allocation.record.get().is_none()
+            && allocation.lease.lane.is(self.lane)
+        {
+            return Ok(());
+        }
+        if allocation.engine().driver.context_id() != self.driver().context_id() {
+            return Err(Error::ForeignStream(self.stream));
+        }
+        let Some((record, range)) = allocation.tracked(range)? else { return Ok(()) };
+        if self.captured {
+            self.lane.capture_use(record, range, access);
+            return Ok(());
+        }
+        record.track(&self.lane.timeline, &range, access)
+    }
+
+    /// Orders the stream after every use of a buffer that the caller has to itself.
+    pub fn take_over(&self, allocation: &Allocation) -> Result<()> {
+        self.uses(allocation, 0..allocation.bytes(), Access::Write)?;
+        // The stream now stands for all those uses, so its fences must cover the waits.
+        allocation.fence_if_raw(self.lane)
+    }
+
+    /// Fences a use of pinned memory that has just been queued, so that the CPU will wait for that
+    /// use alone, and not for the stream's later work.
+    pub fn fence_use(&self, allocation: &Allocation, range: Range<usize>) {
+        let Ok(Some((record, range))) = allocation.tracked(range) else { return };
+        let mut uses = record.uses.lock();
+        // Another call on this stream may have noted the same bytes and not queued its work yet.
+        if self.lane.activity.load(Acquire) == ONE_CALL {
+            let fences = uses.seal_own(&range, &self.lane.timeline);
+            drop(uses);
+            fences.pin();
+        }
+    }
+}
+
+impl Allocation {
+    /// The record and the range as it counts them, unless there is nothing to track.
+    fn tracked(&self, range: Range<usize>) -> Result<Option<(&Arc<Record>, Range<usize>)>> {
+        self.lease.lane.refuse_if_forked()?;
+        if range.is_empty() {
+            return Ok(None);
+        }
+        self.record().refuse_if_poisoned()?;
+        let end = if range.end == self.bytes() { Uses::ALL.end } else { range.end };
+        Ok(Some((self.record(), range.start..end)))
+    }
+
+    /// Blocks until the CPU may touch these bytes of a pinned buffer.
+    pub fn use_on_host(&self, range: Range<usize>, access: Access) -> Result<()> {
+        let lane = &self.lease.lane;
+        lane.refuse_if_forked()?;
+        if self.record.get().is_some()
+            && let Some((record, range)) = self.tracked(range.clone())?
+        {
+            record.track(&lane.timeline, &range, access)?;
+        }
+        lane.engine.driver.note_host_access(
+            self.address() + range.start as u64,
+            range.len(),
+            access,
+        );
+        Ok(())
+    }
+
+    /// Fences the uses of bytes that are about to be split into views. A fence recorded later would
+    /// cover one view's work too, and make the others wait for it.
+    pub fn fence_before_split(&self, range: Range<usize>) {
+        let engine = self.engine();
+        if (engine.kind == MemoryKind::Pinned || engine.lane_count.load(Relaxed) > 1)
+            && let Ok(Some((record, range))) = self.tracked(range)
+        {
+            let fences = record.uses.lock().seal(&range);
+            fences.pin();
+        }
+    }
+
+    /// Notes work that foreign code has queued on a lane's stream, which is not capturing.
+    pub fn note_foreign_use(&mut self, lane: &Lane) -> Result<()> {
+        self.record().uses.lock().add_foreign(&lane.timeline);
+        self.fence_if_raw(lane)
+    }
+
+    /// As `note_foreign_use` for the buffer's own stream, unless that needs the record.
+    #[inline]
+    pub fn note_foreign_use_at_home(&mut self) -> Option<Result<()>> {
+        let lane = self.record.get().is_none().then_some(&self.lease.lane)?;
+        Some(self.fence_if_raw(lane))
+    }
+
+    /// A raw stream may be gone by the time that someone needs the fence.
+    #[inline]
+    fn fence_if_raw(&self, lane: &Lane) -> Result<()> {
+        if lane.stream.is_some() {
+            Ok(())
+        } else {
+            lane.timeline.record_now().inspect_err(|_| self.mark_lost())
+        }
+    }
+
+    /// Handles a use on a stream that we know only for this call, after one noted on `named`.
+    pub fn note_stray_use(
+        &self,
+        named: &Lane,
+        stream: RawStream,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<()> {
+        let (engine, Some((record, range))) = (self.engine(), self.tracked(range)?) else {
+            return Ok(());
+        };
+        if engine.driver.is_capturing(stream)? {
+            return Err(Error::ForeignCapture(stream));
+        }
+        if !engine.driver.owns_stream(stream)? {
+            return Err(Error::ForeignStream(stream));
+        }
+        Fences::from(Fence::now(&named.timeline))
+            .hold_back(&Timeline::of_raw_stream(&engine.driver, stream))?;
+        record.uses.lock().note(&range, &engine.unknown_stream, access);
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// Fills parts of a block that the caller has to itself, after all its uses. That goes on the
+    /// stream of `lane` if it can run there, and else on the spare stream.
+    pub(super) fn overwrite(
+        &self,
+        record: &Record,
+        lane: Option<&Lane>,
+        fills: &[(Range<u64>, u8)],
+    ) -> Result<()> {
+        let work = lane.and_then(|lane| lane.begin_live_work("").ok());
+        let timeline = match &work {
+            Some(work) => &work.lane.timeline,
+            None => self.spare_stream()?,
+        };
+        let stream = timeline.stream().ok_or(Error::Inconsistent("the host is not a stream"))?;
+        record.track(timeline, &Uses::ALL, Access::Write)?;
+        for (range, byte) in fills.iter().filter(|(range, _)| !range.is_empty()) {
+            let count = (range.end - range.start) as usize;
+            // SAFETY: the range is in the caller's block, and the write was just ordered and noted.
+            unsafe { self.driver.fill(stream, range.start, Pattern::Byte(*byte), count) }?;
+        }
+        Ok(())
+    }
+}

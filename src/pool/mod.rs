@@ -1,0 +1,258 @@
+//! The pool's handle: making one, its streams, and its reports.
+
+mod global;
+mod raw;
+mod reporter;
+
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cudarc::driver::{CudaContext, CudaStream};
+
+use crate::buffer::{Buffer, HostBuffer, Pinned, Request, Source};
+use crate::config::{Config, Target};
+use crate::driver::cuda::{self, Cuda};
+use crate::driver::{Driver, RawStream};
+use crate::engine::{self, Engine};
+use crate::error::{Error, OutOfMemory, Result};
+use crate::status::Status;
+use crate::stream::Stream;
+pub use raw::FreeHold;
+pub use reporter::Reporter;
+
+/// A pool of device memory, with a pinned host pool beside it.
+///
+/// Clones are handles to the same pool. Its memory goes back to the driver when the last handle,
+/// stream and buffer are gone; that last drop waits for their queued work.
+///
+/// ```
+/// use cuslab::{Config, Pool, Size};
+///
+/// let config = Config::default().size(Size::fraction(0.5));
+/// # let config = config.simulation(&cuslab::simulation::Simulation::new(1 << 20));
+/// let pool = Pool::initialize(config)?;
+/// let mut x = pool.allocate::<f64>(3)?;
+/// x.copy_from_host(&[1.0, 2.0, 3.0])?;
+/// assert_eq!(pool.status().used_bytes, 256);
+/// pool.deallocate(x)?;
+/// pool.print_status();
+/// # Ok::<(), cuslab::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Pool {
+    stream: Stream,
+    shared: Arc<Shared>,
+}
+
+/// What lives only as long as the handles do.
+struct Shared {
+    engine: Arc<Engine>,
+    raw: raw::RawTable,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.engine.process.is_current() {
+            // The handler may own buffers, which would keep the engine and so itself alive.
+            let handler = self.engine.handler.lock().take();
+            drop(handler);
+            self.engine.with_host().for_each(Engine::close_checker);
+        }
+    }
+}
+
+impl Pool {
+    /// Reserves the slab, with one driver allocation.
+    pub fn initialize(config: Config) -> Result<Self> {
+        let config = config.with_diagnostics_from_env()?;
+        let host_limits = config.host_limits()?;
+        let driver: Arc<dyn Driver> = match &config.target {
+            Target::Device(device) => Arc::new(Cuda::on_device(*device)?),
+            Target::Context(context) => Arc::new(Cuda::in_context(context.clone())?),
+            Target::Simulation(simulation) => simulation.driver(),
+        };
+        // The stream takes a little device memory, so it comes before a slab of all that is free.
+        let stream = driver.create_stream()?;
+        let host = Engine::new(&driver, &config, host_limits, None)?.lane_of_host();
+        let engine = engine::first_slab(&driver, &config, host)?;
+        let stream = Stream { lane: engine.lane_of_stream(stream) };
+        Ok(Self { stream, shared: Arc::new(Shared { engine, raw: raw::RawTable::default() }) })
+    }
+
+    /// [`Stream::allocate`] on the default stream.
+    #[inline]
+    #[track_caller]
+    pub fn allocate<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.stream.allocate(len)
+    }
+
+    /// [`Stream::allocate_zeroed`] on the default stream.
+    #[track_caller]
+    pub fn allocate_zeroed<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        self.stream.allocate_zeroed(len)
+    }
+
+    /// [`Stream::allocate_from`] on the default stream.
+    #[track_caller]
+    pub fn allocate_from<T: Pod>(&self, source: &(impl Source<T> + ?Sized)) -> Result<Buffer<T>> {
+        self.stream.allocate_from(source)
+    }
+
+    /// [`Stream::request`] on the default stream.
+    #[track_caller]
+    pub fn request<T: Pod>(&self, len: usize) -> Request<'_, T> {
+        self.stream.request(len)
+    }
+
+    /// A buffer of the pinned host pool, whose contents are whatever the memory last held. The
+    /// first such call reserves that pool's slab.
+    #[track_caller]
+    pub fn allocate_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
+        Buffer::allocate(self.stream.host_lane(), len)
+    }
+
+    /// A buffer of the pinned host pool, with a copy of `source`.
+    #[track_caller]
+    pub fn allocate_host_from<T: Pod>(&self, source: &[T]) -> Result<HostBuffer<T>> {
+        let mut buffer = self.allocate_host(source.len())?;
+        buffer.as_mut_slice()?.copy_from_slice(source);
+        Ok(buffer)
+    }
+
+    /// Begins a request to the pinned host pool that takes options.
+    #[track_caller]
+    pub fn request_host<T: Pod>(&self, len: usize) -> Request<'_, T, Pinned> {
+        Request::new(self.stream.host_lane(), len)
+    }
+
+    /// Frees a buffer, as dropping it does, and reports what a drop can't: a wipe that failed, or
+    /// damage that the checking mode found. The buffer always returns to the pool that it came from.
+    #[inline]
+    pub fn deallocate<T: Pod, M>(&self, buffer: Buffer<T, M>) -> Result<()> {
+        buffer.into_allocation().deallocate()
+    }
+
+    /// The stream that this pool's own methods use. It is not CUDA's legacy default stream, and does
+    /// not synchronise with that.
+    pub fn default_stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// Makes a stream.
+    pub fn new_stream(&self) -> Result<Stream> {
+        let engine = self.engine()?;
+        Ok(Stream { lane: engine.lane_of_stream(engine.driver.create_stream()?) })
+    }
+
+    /// Takes on a cudarc stream of the pool's context, and keeps it alive.
+    pub fn attach(&self, stream: Arc<CudaStream>) -> Result<Stream> {
+        let (engine, raw) = (self.engine()?, RawStream::from_ptr(stream.cu_stream()));
+        if stream.context().cu_ctx() != self.context()?.cu_ctx() {
+            return Err(Error::ForeignStream(raw));
+        }
+        if raw == RawStream::PER_THREAD {
+            return Err(Error::PerThreadStream);
+        }
+        Ok(Stream { lane: engine.lane_of_stream(cuda::share_stream(stream)) })
+    }
+
+    /// The pool's context, for loading kernels. It fails on the simulation.
+    pub fn context(&self) -> Result<&Arc<CudaContext>> {
+        Cuda::of(&*self.shared.engine.driver)
+            .map(Cuda::context)
+            .ok_or(Error::NeedsGpu("a CUDA context"))
+    }
+
+    /// The device's name, as the driver gives it.
+    pub fn device_name(&self) -> Result<String> {
+        Ok(self.engine()?.driver.device_name()?)
+    }
+
+    /// The figures of both pools. It never waits for the GPU or changes placement, and takes time
+    /// in proportion to the free blocks. In a forked child they are all zero.
+    pub fn status(&self) -> Status {
+        self.shared.engine.status()
+    }
+
+    /// Writes the [`status`](Self::status) to standard output, and ignores a failure to.
+    pub fn print_status(&self) {
+        let report = format!("{}\n", self.status());
+        let _ = std::io::stdout().write_all(report.as_bytes());
+    }
+
+    /// Sets the counters of both pools to zero, and their peaks to what is used now. The high-water
+    /// marks stay, as they describe the whole run.
+    pub fn reset_counters(&self) {
+        self.engine()
+            .into_iter()
+            .flat_map(|engine| engine.with_host())
+            .for_each(Engine::reset_counters);
+    }
+
+    /// Gives the empty added slabs of both pools back to the driver, and returns their bytes. It
+    /// **blocks the host** until their last work has finished.
+    pub fn trim(&self) -> Result<usize> {
+        self.engine()?.with_host().map(Engine::trim).sum()
+    }
+
+    /// Has `make_room` called when a request for device memory would fail, after that request's own
+    /// closure, and on the terms of [`Request::on_out_of_memory`]. It is not called for the requests
+    /// that it makes itself. It replaces any earlier handler, and is dropped with the pool's last
+    /// handle, so it should hold a [`Stream`] rather than a `Pool`.
+    pub fn set_out_of_memory_handler(
+        &self,
+        make_room: impl Fn(&OutOfMemory) -> Result<bool> + Send + Sync + 'static,
+    ) {
+        if let Ok(engine) = self.engine() {
+            let earlier = engine.handler.lock().replace(Arc::new(make_room));
+            drop(earlier);
+        }
+    }
+
+    /// Verifies the pool's own books: that every byte is in exactly one place and is counted.
+    ///
+    /// In the [checking mode](Config::checking) it first **blocks the host** until the device is
+    /// idle, examines the guards of live buffers and the poison in freed ones, and fails with all
+    /// the damage found since the last call.
+    pub fn check(&self) -> Result<()> {
+        let mut damage = Vec::new();
+        for engine in self.engine()?.with_host() {
+            damage.extend(engine.examine_everything()?);
+            engine.self_check()?;
+        }
+        if damage.is_empty() { Ok(()) } else { Err(Error::Corruption(damage)) }
+    }
+
+    /// Gives all the memory of both pools back to the driver, or fails saying what is still in use.
+    /// It **blocks the host** until queued work has finished. Afterwards every handle refuses to
+    /// allocate, and if this was a process-wide pool, another can be initialised.
+    pub fn shutdown(&self) -> Result<()> {
+        let engine = self.engine()?;
+        engine.with_host().try_for_each(Engine::refuse_if_in_use)?;
+        engine.with_host().try_for_each(Engine::shut_down)?;
+        global::forget(self);
+        Ok(())
+    }
+
+    fn engine(&self) -> Result<&Arc<Engine>> {
+        self.stream.lane.refuse_if_forked().map(|()| &self.shared.engine)
+    }
+}
+
+/// Handles are equal if they are to the same pool.
+impl PartialEq for Pool {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.shared, &other.shared)
+    }
+}
+
+impl Eq for Pool {}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Status { used_bytes, total_bytes, .. } = self.status();
+        write!(f, "Pool({used_bytes} of {total_bytes} B used)")
+    }
+}
