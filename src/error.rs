@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::driver::{DriverError, RawStream};
+use crate::driver::{DriverError, OpenError, RawStream};
 use crate::status::{Bytes, Holder, write_holders};
 
 /// A result whose error is cuslab's.
@@ -221,6 +221,18 @@ impl std::error::Error for Error {}
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
         Self::Driver(error)
+    }
+}
+
+impl From<OpenError> for Error {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::NoDriver => Self::NoDriver,
+            OpenError::NoDevice => Self::NoDevice,
+            OpenError::NoSuchDevice { device, count } => Self::NoSuchDevice { device, count },
+            OpenError::Forked => Self::Forked,
+            OpenError::Driver(error) => Self::Driver(error),
+        }
     }
 }
 

@@ -48,9 +48,8 @@ impl Stream {
     /// must grow.
     #[track_caller]
     pub fn to_host<T: Pod>(&self, from: &Slice<T>) -> Result<HostBuffer<T>> {
-        let to = Request::<T, Pinned>::new(self.host_lane(), from.len())
-            .wiped_like(from)
-            .allocate()?;
+        let to =
+            Request::<T, Pinned>::new(self.host_lane(), from.len()).wiped_like(from).allocate()?;
         copy_all::<T>(&self.lane, to.source(), from.source()).map(|()| to)
     }
 }

@@ -38,3 +38,18 @@ impl fmt::Display for DriverError {
 }
 
 impl std::error::Error for DriverError {}
+
+/// Why a GPU can't be used at all. Each has a public error of the same name.
+pub(crate) enum OpenError {
+    NoDriver,
+    NoDevice,
+    NoSuchDevice { device: usize, count: usize },
+    Forked,
+    Driver(DriverError),
+}
+
+impl From<DriverError> for OpenError {
+    fn from(error: DriverError) -> Self {
+        Self::Driver(error)
+    }
+}

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, LaunchConfig};
 
 pub use error::DriverError;
+pub(crate) use error::OpenError;
 
 pub(crate) type DriverResult<T> = Result<T, DriverError>;
 

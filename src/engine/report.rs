@@ -41,7 +41,7 @@ impl Engine {
                 requested_bytes: sum(|tally| tally.requested) as usize,
                 held_bytes: sum(|tally| tally.held) as usize,
                 quarantined_bytes: sum(|tally| tally.quarantined) as usize,
-                fenced_bytes: stocks.map(|stock| stock.waiting_bytes() as usize).sum(),
+                fenced_bytes: stocks.map(|stock| stock.fenced_bytes() as usize).sum(),
                 stream_free_bytes: ready.iter().map(|ready| ready.1 as usize).sum(),
                 stream_free_blocks: ready.iter().map(|ready| ready.0).sum(),
                 peak_used_bytes: books.peak() as usize,

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::fence::Fences;
+use super::fence::{Fence, Fences};
 use crate::buddy::{Block, Fit, Heap};
 
 /// Names a waiting block. Tickets sort by the fence that is watched for it.
@@ -26,7 +26,6 @@ pub(crate) struct Stock {
     pub heap: Heap,
     /// These are still used blocks to the heap.
     pub(super) waiting: BTreeMap<Ticket, (Block, Fences)>,
-    waiting_bytes: u64,
     serial: u64,
     /// The timeline that the next round of polling starts from.
     cursor: u64,
@@ -34,17 +33,18 @@ pub(crate) struct Stock {
 
 impl Stock {
     pub fn new(fit: Fit) -> Self {
-        Self {
-            heap: Heap::new(fit),
-            waiting: BTreeMap::new(),
-            waiting_bytes: 0,
-            serial: 0,
-            cursor: 0,
-        }
+        Self { heap: Heap::new(fit), waiting: BTreeMap::new(), serial: 0, cursor: 0 }
     }
 
     pub fn waiting_bytes(&self) -> u64 {
-        self.waiting_bytes
+        self.waiting.values().map(|(block, _)| self.len(*block)).sum()
+    }
+
+    /// The waiting bytes whose fences are not yet known to have passed.
+    pub fn fenced_bytes(&self) -> u64 {
+        let fenced =
+            self.waiting.values().filter(|(_, fences)| !fences.iter().all(Fence::has_passed));
+        fenced.map(|(block, _)| self.len(*block)).sum()
     }
 
     /// Frees a block once these fences have passed.
@@ -63,15 +63,12 @@ impl Stock {
         let (timeline, number) = watched.unwrap_or((u64::MAX, 0));
         self.serial += 1;
         let ticket = Ticket { timeline, number, serial: self.serial };
-        self.waiting_bytes += self.len(block);
         self.waiting.insert(ticket, (block, fences));
         ticket
     }
 
     pub fn unpark(&mut self, ticket: Ticket) -> Option<(Block, Fences)> {
-        let (block, fences) = self.waiting.remove(&ticket)?;
-        self.waiting_bytes -= self.len(block);
-        Some((block, fences))
+        self.waiting.remove(&ticket)
     }
 
     /// Adds the fences of the oldest block behind each of up to `limit` timelines, taken in turn.

@@ -12,10 +12,9 @@ use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream};
 
 use super::{
-    Argument, Driver, DriverError, DriverResult, Launch, MemoryInfo, MemoryKind, OwnedStream,
-    Pattern, Place, RawEvent, RawGraph, RawStream, Transfer,
+    Argument, Driver, DriverError, DriverResult, Launch, MemoryInfo, MemoryKind, OpenError,
+    OwnedStream, Pattern, Place, RawEvent, RawGraph, RawStream, Transfer,
 };
-use crate::error::Result;
 use open::{KeepCurrent, RelaxedMode};
 
 #[inline]
@@ -83,11 +82,11 @@ pub(crate) fn share_stream(stream: Arc<CudaStream>) -> Box<dyn OwnedStream> {
 }
 
 impl Cuda {
-    pub fn on_device(device: usize) -> Result<Self> {
+    pub fn on_device(device: usize) -> Result<Self, OpenError> {
         Self::in_context(open::primary_context(device)?)
     }
 
-    pub fn in_context(context: Arc<CudaContext>) -> Result<Self> {
+    pub fn in_context(context: Arc<CudaContext>) -> Result<Self, OpenError> {
         open::initialize()?;
         Ok(Self {
             context: Quietly(ManuallyDrop::new(context)),

@@ -8,8 +8,7 @@ use cudarc::driver::sys::{self, CUresult};
 use libloading::Library;
 
 use super::check;
-use crate::driver::DriverError;
-use crate::error::{Error, Result};
+use crate::driver::{DriverError, OpenError};
 use crate::fork::Process;
 
 /// The driver's library, or `None` if it can't be loaded.
@@ -30,35 +29,37 @@ pub(super) fn stream_get_id() -> Option<StreamGetId> {
     unsafe { library()?.get::<StreamGetId>(b"cuStreamGetId\0") }.ok().map(|symbol| *symbol)
 }
 
-pub(super) fn initialize() -> Result<()> {
+pub(super) fn initialize() -> Result<(), OpenError> {
     static FIRST_USED_IN: OnceLock<Process> = OnceLock::new();
-    library().ok_or(Error::NoDriver)?;
+    library().ok_or(OpenError::NoDriver)?;
     if !FIRST_USED_IN.get_or_init(Process::current).is_current() {
-        return Err(Error::Forked);
+        return Err(OpenError::Forked);
     }
     // SAFETY: the library is present, and the call takes no pointer.
     match unsafe { sys::cuInit(0) } {
-        CUresult::CUDA_ERROR_NO_DEVICE => Err(Error::NoDevice),
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(OpenError::NoDevice),
         CUresult::CUDA_ERROR_STUB_LIBRARY | CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
-            Err(Error::NoDriver)
+            Err(OpenError::NoDriver)
         }
         code => Ok(check("cuInit", code)?),
     }
 }
 
 /// The number of GPUs, which is at least one.
-fn device_count() -> Result<usize> {
+fn device_count() -> Result<usize, OpenError> {
     initialize()?;
-    match CudaContext::device_count()? {
-        ..=0 => Err(Error::NoDevice),
+    match CudaContext::device_count()
+        .map_err(|error| DriverError::new("cuDeviceGetCount", error.0))?
+    {
+        ..=0 => Err(OpenError::NoDevice),
         count => Ok(count as usize),
     }
 }
 
-pub(super) fn primary_context(device: usize) -> Result<Arc<CudaContext>> {
+pub(super) fn primary_context(device: usize) -> Result<Arc<CudaContext>, OpenError> {
     let count = device_count()?;
     if device >= count {
-        return Err(Error::NoSuchDevice { device, count });
+        return Err(OpenError::NoSuchDevice { device, count });
     }
     let _restore = KeepCurrent::new();
     CudaContext::new(device)
