@@ -1,0 +1,57 @@
+//! The command line. The comments on these types are its help text.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use cuslab::{Fit, Size};
+
+const AFTER_HELP: &str = "\
+To record a log, run a program that uses cuslab with CUSLAB_LOG=run.csv. RMM's logs serve too.
+
+Exit codes: 0 done or fits, 1 does not fit, 2 bad input.";
+
+/// Finds out how big a GPU memory pool must be, from a log of a program's allocations
+#[derive(Parser)]
+#[command(name = "cuslab", version, after_help = AFTER_HELP)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// How requests are rounded and placed [default: tight]
+    #[arg(long, global = true, value_name = "tight|pow2", display_order = 10)]
+    pub fit: Option<Fit>,
+    /// Print one JSON object
+    #[arg(long, global = true, display_order = 11)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Find the least slab that a log fits in, and recommend a size
+    Size(SizeArguments),
+    /// Run a log through a pool of a given size
+    Replay(ReplayArguments),
+}
+
+#[derive(Args)]
+pub struct SizeArguments {
+    /// A CSV log, plain, .gz or .xz, or - for standard input
+    pub log: PathBuf,
+}
+
+#[derive(Args)]
+pub struct ReplayArguments {
+    /// A CSV log, plain, .gz or .xz, or - for standard input
+    pub log: PathBuf,
+    /// The slab's size, such as 8GiB or 500MB; with --gpu, also 50% or "all but 2GiB"
+    #[arg(long, allow_hyphen_values = true)]
+    pub size: Size,
+    /// Write the log again, with the addresses that this pool gave
+    #[arg(long, value_name = "OUT.csv")]
+    pub record: Option<PathBuf>,
+    /// Reserve the slab on a GPU, not on the simulation
+    #[arg(long)]
+    pub gpu: bool,
+    /// Which GPU
+    #[arg(long, requires = "gpu", default_value_t = 0, value_name = "N")]
+    pub device: usize,
+}

@@ -1,0 +1,85 @@
+//! The log being read: a file or standard input, whose name goes into every message about it.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use cuslab::trace::{Event, Reader};
+use same_file::Handle;
+use serde::Serialize;
+
+use crate::progress::{Progress, Watched};
+use crate::text::{self, count};
+
+/// A log that is open, and of which nothing has been read.
+pub struct Input {
+    name: String,
+    /// `None` stands for standard input.
+    file: Option<File>,
+}
+
+/// What a whole log holds, whatever pool it is run through.
+#[derive(Serialize)]
+pub struct Summary {
+    pub log: String,
+    pub allocations: u64,
+    pub streams: usize,
+    pub peak_live_bytes: u64,
+    pub warnings: Vec<String>,
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        if path.as_os_str() == "-" {
+            return Ok(Self { name: "standard input".into(), file: None });
+        }
+        let name = path.display().to_string();
+        let file = File::open(path).with_context(|| format!("can't open {name}"))?;
+        Ok(Self { name, file: Some(file) })
+    }
+
+    /// The file behind the log, by whatever name or redirection it was reached.
+    pub fn identity(&self) -> io::Result<Handle> {
+        self.file.as_ref().map_or_else(Handle::stdin, |file| Handle::from_file(file.try_clone()?))
+    }
+
+    /// Passes each event to `visit`, and then prints the reader's warnings.
+    pub fn read(self, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<Summary> {
+        let Self { name, file } = self;
+        let metadata = file.as_ref().and_then(|file| file.metadata().ok());
+        let length = metadata.filter(|it| it.is_file()).map(|it| it.len());
+        let source: Box<dyn Read> = match file {
+            Some(file) => Box::new(file),
+            None => Box::new(io::stdin().lock()),
+        };
+        let named = |error| anyhow::anyhow!("{name}: {error}");
+        let mut reader = Reader::new(Watched(source, Progress::of_bytes(length))).map_err(named)?;
+        for event in &mut reader {
+            visit(&event.map_err(named)?)?;
+        }
+        let summary = Summary {
+            allocations: reader.allocations(),
+            streams: reader.streams(),
+            peak_live_bytes: reader.peak_live_bytes(),
+            warnings: reader.warnings().iter().map(ToString::to_string).collect(),
+            log: name,
+        };
+        // This clears the progress line.
+        drop(reader);
+        for warning in &summary.warnings {
+            text::complain("warning", format_args!("{}: {warning}", summary.log));
+        }
+        Ok(summary)
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let allocations = count(self.allocations, "allocation");
+        let streams = count(self.streams as u64, "stream");
+        writeln!(f, "{}: {allocations} on {streams}", text::printable(&self.log))?;
+        text::row(f, "peak live", text::Bytes(self.peak_live_bytes))
+    }
+}

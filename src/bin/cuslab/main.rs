@@ -1,0 +1,64 @@
+//! The `cuslab` command: it replays an allocation log through the real pool, finds the slab that
+//! the log needs, and draws it. It uses only the library's public API.
+//!
+//! `replay`, `size` and `info` are the commands. `player` runs events through a pool and `search`
+//! tries slab sizes with it. The other modules read, write and draw.
+
+mod arguments;
+mod input;
+mod output;
+mod player;
+mod progress;
+mod replay;
+mod search;
+mod size;
+mod spool;
+mod text;
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use serde::Serialize;
+
+use arguments::{Arguments, Command};
+
+const DOES_NOT_FIT: u8 = 1;
+/// clap exits with the same code for bad arguments.
+const BAD_INPUT: u8 = 2;
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::from(DOES_NOT_FIT),
+        Err(error) => {
+            text::complain("error", format_args!("{error:#}"));
+            ExitCode::from(BAD_INPUT)
+        }
+    }
+}
+
+/// Returns false if the log does not fit.
+fn run(Arguments { command, fit, json }: Arguments) -> Result<bool> {
+    match command {
+        Command::Replay(arguments) => {
+            let report = replay::run(&arguments, fit.unwrap_or_default())?;
+            print(&report, json).map(|()| report.fits)
+        }
+        Command::Size(arguments) => {
+            let report = size::run(&arguments, fit.unwrap_or_default())?;
+            print(&report, json).map(|()| report.fits)
+        }
+    }
+}
+
+fn print(report: &(impl Display + Serialize), json: bool) -> Result<()> {
+    let text = if json { serde_json::to_string_pretty(report)? } else { report.to_string() };
+    match writeln!(io::stdout().lock(), "{}", text.trim_end()) {
+        // A reader that has seen enough is no failure, and the exit code still has the answer.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("can't write the report"),
+    }
+}

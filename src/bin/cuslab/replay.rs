@@ -1,0 +1,165 @@
+//! `cuslab replay`: one pass over a log, through a pool of a given size.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use cuslab::trace::{Action, Event, EventKind, Row, Writer};
+use cuslab::{Error, Fit, OutOfMemory, Shortage};
+use serde::Serialize;
+
+use crate::arguments::ReplayArguments;
+use crate::input::{Input, Summary};
+use crate::output::{Named, Output};
+use crate::player::{Player, Step};
+use crate::text::{Bytes, grouped, row};
+
+#[derive(Serialize)]
+pub struct Report {
+    pub fits: bool,
+    #[serde(flatten)]
+    summary: Summary,
+    fit: String,
+    /// The GPU's name, or `None` on the simulation.
+    device: Option<String>,
+    size_bytes: u64,
+    high_water_bytes: u64,
+    cross_stream_waits: u64,
+    failure: Option<Failure>,
+}
+
+/// The first request that the pool refused.
+#[derive(Serialize)]
+struct Failure {
+    line: u64,
+    reason: String,
+    requested_bytes: u64,
+    free_bytes: u64,
+    largest_request_bytes: u64,
+    #[serde(skip)]
+    shortage: Shortage,
+}
+
+pub fn run(arguments: &ReplayArguments, fit: Fit) -> Result<Report> {
+    let input = Input::open(&arguments.log)?;
+    let create = |name: &Option<_>, other| {
+        name.as_ref()
+            .map(|name: &std::path::PathBuf| Output::create(name, &input, other))
+            .transpose()
+    };
+    let record = create(&arguments.record, None)?;
+
+    let mut run = Run { player: player_for(arguments, fit)?, writer: None, failure: None };
+    if let Some(record) = &record {
+        run.writer = Some(Writer::new(record.writer()?)?);
+    }
+    // Reading goes on past a failure, so that the summary is of the whole log.
+    let summary = input.read(|event| run.take(event))?;
+    let Run { player, writer, failure } = run;
+    writer.map(|mut writer| writer.flush()).transpose()?;
+
+    let status = player.pool().status();
+    let report = Report {
+        fits: failure.is_none(),
+        summary,
+        fit: fit.to_string(),
+        device: arguments.gpu.then(|| player.pool().device_name()).transpose()?,
+        size_bytes: status.total_bytes as u64,
+        high_water_bytes: status.high_water_bytes as u64,
+        cross_stream_waits: status.cross_stream_waits,
+        failure,
+    };
+    record.map(Output::commit).transpose()?;
+    Ok(report)
+}
+
+fn player_for(arguments: &ReplayArguments, fit: Fit) -> Result<Player> {
+    if arguments.gpu {
+        return Ok(Player::on_gpu(arguments.device, arguments.size, fit)?);
+    }
+    ensure!(
+        arguments.size.as_bytes().is_some(),
+        "--size {} depends on a device's memory: give bytes, such as 8GiB, or add --gpu",
+        arguments.size
+    );
+    Ok(Player::simulated(arguments.size, fit)?)
+}
+
+struct Run {
+    player: Player,
+    writer: Option<Writer<Named>>,
+    failure: Option<Failure>,
+}
+
+impl Run {
+    fn take(&mut self, event: &Event) -> Result<()> {
+        if self.failure.is_some() {
+            return Ok(());
+        }
+        let step = Step::of(event);
+        let played = if self.writer.is_some() {
+            self.player.play_and_locate(step).map(Some)
+        } else {
+            self.player.play(step).map(|()| None)
+        };
+        let (action, address) = match played {
+            Ok(None) => return Ok(()),
+            Ok(Some(address)) if event.kind == EventKind::Free => (Action::Free, address),
+            Ok(Some(address)) => (Action::Allocate, address),
+            Err(Error::OutOfMemory(refusal)) => {
+                self.failure = Some(Failure::new(event, &refusal));
+                (Action::AllocateFailure, 0)
+            }
+            Err(error) => return Err(error).context(format!("can't replay line {}", event.line)),
+        };
+        if let Some(writer) = &mut self.writer {
+            // Handles 1 and 2 have meanings of their own.
+            let stream = 0x10 * event.stream as u64;
+            writer.write(&Row::new(action, address, event.bytes, stream))?;
+        }
+        Ok(())
+    }
+}
+
+impl Failure {
+    fn new(event: &Event, refusal: &OutOfMemory) -> Self {
+        Self {
+            line: event.line,
+            reason: refusal.shortage.to_string(),
+            requested_bytes: event.bytes,
+            free_bytes: refusal.free_bytes as u64,
+            largest_request_bytes: refusal.largest_request_bytes as u64,
+            shortage: refusal.shortage,
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let meaning = match self.shortage {
+            Shortage::NeverFits => "The request takes more than the whole slab",
+            Shortage::Fragmented => "Enough bytes are free, but not in one stretch",
+            _ => "The request takes more bytes than are free",
+        };
+        writeln!(f, "It does not fit, at line {}: {}. {meaning}.", self.line, self.reason)?;
+        row(f, "requested", Bytes(self.requested_bytes))?;
+        row(f, "free", Bytes(self.free_bytes))?;
+        row(f, "largest request", Bytes(self.largest_request_bytes))
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let device = self.device.as_deref().unwrap_or("the simulation");
+        self.summary.fmt(f)?;
+        row(f, "slab", format_args!("{}, {} fit, on {device}", Bytes(self.size_bytes), self.fit))?;
+        row(f, "high-water mark", Bytes(self.high_water_bytes))?;
+        if self.summary.streams > 1 {
+            let waits = grouped(self.cross_stream_waits);
+            row(f, "waits", format_args!("{waits} for another stream's memory"))?;
+        }
+        match &self.failure {
+            Some(failure) => failure.fmt(f),
+            None => writeln!(f, "It fits."),
+        }
+    }
+}

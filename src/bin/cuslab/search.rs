@@ -1,0 +1,187 @@
+//! Finds the slab sizes that a log fits in, by replaying it.
+//!
+//! A slab may fail where a smaller one did not, so bisection could miss the least one and could
+//! recommend a size just below a failure. The search climbs a grid from the peak instead.
+
+use std::num::NonZero;
+use std::ops::ControlFlow;
+use std::thread;
+
+use anyhow::Result;
+use cuslab::{Error, Fit, Size};
+use serde::Serialize;
+
+use crate::player::{MAX_SLAB_BYTES, Player, Step};
+use crate::progress::Progress;
+use crate::spool::Spool;
+use crate::text::Rounded;
+
+const GRAIN: u64 = 256;
+/// Neighbours on the grid are at most this fraction apart: 0.5%.
+const GRID_DIVISOR: u64 = 200;
+/// How often the grid's step below the first size that fits is halved.
+const HALVINGS: usize = 4;
+/// An estimate lies this far above the last size that failed.
+const MARGIN_PERCENT: u64 = 2;
+/// Every size on the grid fits, from an estimate to this far above it.
+const CHECKED_PERCENT: u64 = 20;
+/// Each replay under way holds a pool, so this bounds the memory.
+const MAX_THREADS: usize = 8;
+
+/// What one fit needs.
+#[derive(Clone, Copy, Serialize)]
+pub struct Need {
+    pub smallest_bytes: u64,
+    pub recommended_bytes: u64,
+    /// Whether every slab from `recommended_bytes` up is certain to fit.
+    pub guaranteed: bool,
+    /// For an estimate, the largest size that was tried.
+    pub checked_up_to_bytes: Option<u64>,
+}
+
+pub struct Search<'a> {
+    pub steps: &'a Spool<[u64; 2]>,
+    pub streams: usize,
+    pub fit: Fit,
+    /// The most bytes that this fit grants at once. No smaller slab can do.
+    pub floor: u64,
+    pub progress: &'a Progress,
+}
+
+impl Search<'_> {
+    /// `None` if no slab is large enough.
+    pub fn run(&self) -> Result<Option<Need>> {
+        if self.floor > MAX_SLAB_BYTES {
+            Ok(None)
+        } else if self.streams <= 1 && self.fit == Fit::Tight {
+            self.guarantee()
+        } else {
+            self.estimate()
+        }
+    }
+
+    /// Here placement does not depend on the slab's size until it runs out, so any slab that holds
+    /// the high-water mark of one run repeats that run.
+    fn guarantee(&self) -> Result<Option<Need>> {
+        let Some(ample) = self.replay(MAX_SLAB_BYTES)? else { return Ok(None) };
+        let mark = (ample.pool().status().high_water_bytes as u64).max(GRAIN);
+        drop(ample);
+        let (mut failed, mut fitted) = (None, mark);
+        self.climb(mark - GRAIN, |size, fits| {
+            if fits {
+                fitted = size;
+                return ControlFlow::Break(());
+            }
+            failed = Some(size);
+            ControlFlow::Continue(())
+        })?;
+        Ok(Some(Need {
+            smallest_bytes: self.narrow(failed, fitted)?,
+            recommended_bytes: mark,
+            guaranteed: true,
+            checked_up_to_bytes: None,
+        }))
+    }
+
+    fn estimate(&self) -> Result<Option<Need>> {
+        let (mut failed, mut first_fit, mut recommended, mut checked) = (None, None, None, 0);
+        let mut threshold = plus_percent(self.floor, MARGIN_PERCENT);
+        self.climb(MAX_SLAB_BYTES, |size, fits| {
+            checked = size;
+            if !fits {
+                (failed, recommended) = (Some(size), None);
+                threshold = plus_percent(size, MARGIN_PERCENT);
+                return ControlFlow::Continue(());
+            }
+            first_fit.get_or_insert((failed, size));
+            if size >= threshold
+                && size >= plus_percent(*recommended.get_or_insert(size), CHECKED_PERCENT)
+            {
+                return ControlFlow::Break(());
+            }
+            ControlFlow::Continue(())
+        })?;
+        let Some((below, fitted)) = first_fit.filter(|_| failed != Some(checked)) else {
+            return Ok(None);
+        };
+        Ok(Some(Need {
+            smallest_bytes: self.narrow(below, fitted)?,
+            recommended_bytes: recommended.unwrap_or(checked),
+            guaranteed: false,
+            checked_up_to_bytes: Some(checked),
+        }))
+    }
+
+    /// Tells `judge` whether each size on the grid fits, in order up to `last`, until it breaks
+    /// off. So the answer does not depend on how many are tried at once.
+    fn climb(&self, last: u64, mut judge: impl FnMut(u64, bool) -> ControlFlow<()>) -> Result<()> {
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
+        let mut grid = grid(self.floor.max(GRAIN)).take_while(|&size| size <= last).peekable();
+        while grid.peek().is_some() {
+            let sizes: Vec<u64> = grid.by_ref().take(threads).collect();
+            for (&size, fits) in sizes.iter().zip(self.try_all(&sizes)) {
+                if judge(size, fits?).is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn try_all(&self, sizes: &[u64]) -> Vec<Result<bool>> {
+        thread::scope(|scope| {
+            let start = |&size| thread::Builder::new().spawn_scoped(scope, move || self.fits(size));
+            let trials: Vec<_> = sizes.iter().map(start).collect();
+            let outcomes = trials.into_iter().zip(sizes).map(|(trial, &size)| match trial {
+                Ok(trial) => trial.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                // The process may be at its limit of threads.
+                Err(_) => self.fits(size),
+            });
+            outcomes.collect()
+        })
+    }
+
+    /// A size that fits, as close above one that failed as a few more replays can find.
+    fn narrow(&self, failed: Option<u64>, mut fitted: u64) -> Result<u64> {
+        let Some(mut failed) = failed else { return Ok(fitted) };
+        for _ in 0..HALVINGS {
+            match failed.midpoint(fitted) / GRAIN * GRAIN {
+                middle if middle == failed => break,
+                middle if self.fits(middle)? => fitted = middle,
+                middle => failed = middle,
+            }
+        }
+        Ok(fitted)
+    }
+
+    fn fits(&self, size: u64) -> Result<bool> {
+        self.progress.say(format!("trying {} with the {} fit", Rounded(size), self.fit));
+        Ok(self.replay(size)?.is_some())
+    }
+
+    /// The player at the log's end, or `None` if it did not get there.
+    fn replay(&self, size: u64) -> Result<Option<Player>> {
+        let mut player = Player::simulated(Size::bytes(size as usize), self.fit)?;
+        let end = self.steps.scan(|steps| {
+            self.progress.advance(1);
+            match steps.iter().try_for_each(|&step| player.play(Step(step))) {
+                Ok(()) => Ok(ControlFlow::Continue(())),
+                Err(Error::OutOfMemory(_)) => Ok(ControlFlow::Break(())),
+                Err(error) => Err(error.into()),
+            }
+        })?;
+        Ok(end.is_continue().then_some(player))
+    }
+}
+
+/// Multiples of the grain, from `first` to the longest slab.
+fn grid(first: u64) -> impl Iterator<Item = u64> {
+    std::iter::successors(Some(first), |&size| {
+        let step = (size / GRID_DIVISOR / GRAIN).max(1) * GRAIN;
+        (size < MAX_SLAB_BYTES).then(|| (size + step).min(MAX_SLAB_BYTES))
+    })
+}
+
+fn plus_percent(size: u64, percent: u64) -> u64 {
+    size + (size * percent).div_ceil(100)
+}
