@@ -1,0 +1,116 @@
+//! Holds the pool's figures and refusals against what the program knows that it owns.
+
+use std::ops::Range;
+
+use cuslab::{Error, OutOfMemory, Status};
+
+use crate::plan::{ROOT_BYTES, Sizes};
+use crate::program::{Outcome, Program};
+
+impl Program<'_> {
+    /// Promises 1 and 6, and the self-check.
+    pub fn audit(&mut self) -> Outcome {
+        // In the checking mode the self-check waits for the device, which breaks a foreign capture.
+        if !(self.plan.checking && self.in_foreign_capture) {
+            self.world.pool.check()?;
+        }
+        let status = self.world.pool.status();
+        let host = status.host.as_deref().unwrap();
+        [&status, host].into_iter().for_each(assert_adds_up);
+        assert!(self.plan.grows() || status.total_bytes == self.plan.slab_bytes);
+        if self.plan.threads > 1 {
+            return Ok(());
+        }
+
+        let lens = self.buffers.iter().map(|each| each.buffer.len());
+        assert_holds(&status, lens.chain(self.raw.iter().map(|raw| raw.len)));
+        let spilled = self.spilled.iter().map(|(each, _)| each.on_host().unwrap().len());
+        assert_holds(host, self.pinned.iter().map(|each| each.buffer.len()).chain(spilled));
+        if self.graphs.is_empty() && self.capture.is_none() && self.hold.is_none() {
+            assert!(self.plan.checking || status.held_bytes + host.held_bytes == 0);
+        }
+        let counts = self.world.gpu.counts();
+        let reserved = |status: &Status| match self.plan.pass_through {
+            true => status.used_bytes as u64,
+            false => status.total_bytes as u64,
+        };
+        assert_eq!((counts.device_bytes, counts.pinned_bytes), (reserved(&status), reserved(host)));
+        assert!(status.driver_allocations <= 1 || self.plan.grows() || self.plan.pass_through);
+        Ok(())
+    }
+
+    /// Promise 3: the largest request that a refusal names is the truth.
+    pub fn audit_refusal(&mut self, refusal: &OutOfMemory) {
+        let (Some(slab_start), true, None) =
+            (self.world.slab_start, self.is_undisturbed(), &self.capture)
+        else {
+            return;
+        };
+        let (status, largest) = (self.world.pool.status(), refusal.largest_request_bytes);
+        assert_eq!(
+            (status.largest_request_bytes, status.free_bytes),
+            (largest, refusal.free_bytes)
+        );
+        if status.held_bytes + status.quarantined_bytes == 0 {
+            let blocks = self.map(slab_start);
+            assert_eq!(blocks.iter().map(Range::len).sum::<usize>(), status.used_bytes);
+            let (surely, at_most) = self.longest_gap(&blocks);
+            assert!((surely..=at_most).contains(&largest), "{largest} B with {blocks:?} in use");
+        }
+
+        let stream = self.any_stream();
+        let too_much = stream.allocate::<u8>(largest + 256);
+        assert!(matches!(too_much, Err(Error::OutOfMemory(_))), "{largest} B was not the most");
+        if self.plan.fitted(largest) == largest {
+            let served = stream.allocate_zeroed::<u8>(largest);
+            served.unwrap_or_else(|error| panic!("{largest} B should have fitted: {error}"));
+        }
+    }
+
+    /// The offsets of all live blocks, in order.
+    fn map(&self, slab_start: u64) -> Vec<Range<usize>> {
+        let buffers = self.buffers.iter().map(|each| (each.address(), each.buffer.granted_bytes()));
+        let raw = self.raw.iter().map(|raw| (raw.address, raw.granted_bytes));
+        let mut blocks: Vec<_> = (buffers.chain(raw).filter(|&(_, len)| len > 0))
+            .map(|(address, len)| ((address - slab_start) as usize, len))
+            .map(|(start, len)| start..start + len)
+            .collect();
+        blocks.sort_unstable_by_key(|block| block.start);
+        blocks
+    }
+
+    /// The longest gap, without and with whatever may be part of a small neighbour's buddy root.
+    fn longest_gap(&self, blocks: &[Range<usize>]) -> (usize, usize) {
+        let reach = |block: &Range<usize>| match self.plan.sizes {
+            Sizes::RunsOnly => 0,
+            _ if block.is_empty() => 0,
+            _ => ROOT_BYTES.saturating_sub(block.len()),
+        };
+        let (start, end) = (0..0, self.plan.slab_bytes..self.plan.slab_bytes);
+        let (mut surely, mut at_most) = (0, 0);
+        for (before, after) in [&start].into_iter().chain(blocks).zip(blocks.iter().chain([&end])) {
+            let gap = after.start.checked_sub(before.end).expect("blocks don't overlap");
+            surely = surely.max(gap.saturating_sub(reach(before) + reach(after)));
+            at_most = at_most.max(gap);
+        }
+        (surely, at_most)
+    }
+}
+
+fn assert_adds_up(status: &Status) {
+    assert_eq!(status.used_bytes + status.free_bytes, status.total_bytes);
+    let parts = status.requested_bytes + status.held_bytes + status.quarantined_bytes;
+    assert!(
+        parts <= status.used_bytes && status.used_bytes <= status.peak_used_bytes,
+        "{status:#?}"
+    );
+    assert!(status.fenced_bytes + status.stream_free_bytes <= status.free_bytes, "{status:#?}");
+    assert!(status.largest_request_bytes <= status.free_bytes, "{status:#?}");
+    assert!(status.total_bytes <= status.max_bytes, "{status:#?}");
+    assert_eq!(status.hits + status.misses, status.total_allocations);
+}
+
+fn assert_holds(status: &Status, lens: impl Iterator<Item = usize>) {
+    let live = lens.fold((0, 0), |(count, bytes), len| (count + u64::from(len > 0), bytes + len));
+    assert_eq!((status.live_allocations, status.requested_bytes), live);
+}

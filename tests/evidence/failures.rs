@@ -1,0 +1,1 @@
+//! Fails each driver call in turn.
