@@ -6,9 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::thread::ThreadId;
 
 use super::allocation::Allocation;
 use super::lane::{Lane, LaneRef};
@@ -19,6 +17,8 @@ use crate::buddy::GRAIN;
 use crate::driver::{Access, RawGraph, RawStream};
 use crate::error::{Error, Result};
 use crate::streams::Uses;
+use crate::sync::atomic::AtomicU64;
+use crate::sync::thread::{self, ThreadId};
 
 type Use = (Arc<Record>, Range<usize>, Access);
 
@@ -52,7 +52,7 @@ impl Lane {
 
     fn in_own_capture<R>(&self, visit: impl FnOnce(&mut Capture) -> R) -> Option<R> {
         let mut capture = self.is_captured().then(|| self.capture.lock())?;
-        capture.as_mut().filter(|capture| capture.thread == std::thread::current().id()).map(visit)
+        capture.as_mut().filter(|capture| capture.thread == thread::current().id()).map(visit)
     }
 
     pub(super) fn capture_use(&self, record: &Arc<Record>, range: Range<usize>, access: Access) {
@@ -153,7 +153,7 @@ impl<'a> Open<'a> {
         begun.inspect_err(|_| _ = lane.activity.fetch_sub(CAPTURING, AcqRel))?;
         *lane.capture.lock() = Some(Capture {
             id: BEGUN.fetch_add(1, Relaxed),
-            thread: std::thread::current().id(),
+            thread: thread::current().id(),
             uses: Vec::new(),
             listed: HashSet::new(),
             reusable: BTreeMap::new(),

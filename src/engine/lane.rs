@@ -8,7 +8,6 @@ use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
@@ -20,6 +19,7 @@ use crate::driver::{OwnedStream, RawStream};
 use crate::error::{Error, Result};
 use crate::fork::Process;
 use crate::streams::{Stock, Timeline};
+use crate::sync::atomic::{AtomicU64, AtomicUsize};
 use crate::sync::{BriefGuard, BriefLock, Mutex};
 
 pub(crate) struct Lane {

@@ -20,7 +20,6 @@ mod resize;
 mod slabs;
 mod work;
 
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use crate::buddy::Fit;
@@ -29,6 +28,7 @@ use crate::driver::{Driver, MemoryKind};
 use crate::error::{OutOfMemory, Result};
 use crate::fork::Process;
 use crate::streams::{Holding, Stock, Survey, Timeline};
+use crate::sync::atomic::{AtomicU64, AtomicUsize};
 use crate::sync::{BriefGuard, Mutex};
 pub(crate) use allocation::{Allocation, Wish};
 pub(crate) use capture::Captured;

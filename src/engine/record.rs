@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use super::instruments::Origin;
 use super::lane::LaneRef;
@@ -11,6 +10,7 @@ use super::lease::Held;
 use crate::driver::Access;
 use crate::error::{Error, Result};
 use crate::streams::{Timeline, Uses};
+use crate::sync::atomic::{AtomicU8, AtomicU64};
 use crate::sync::{BriefLock, Mutex};
 
 #[derive(Clone, Copy)]

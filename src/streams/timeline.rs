@@ -7,13 +7,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
 use crate::driver::{Driver, OwnedStream, RawEvent, RawStream};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 /// The most events that one stream keeps outstanding.
 const MAX_MARKS: usize = 16;

@@ -1,32 +1,11 @@
-//! The two locks that cuslab uses. Neither poisons: no user code runs under them.
+//! The lock of the fast path. It takes its atomic and its way of waiting from the module above,
+//! so that a model checker can supply its own.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::PoisonError;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use crossbeam_utils::Backoff;
-
-pub(crate) use std::sync::MutexGuard;
-
-/// A lock whose waiters sleep, for the slow paths.
-#[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
-
-impl<T> Mutex<T> {
-    pub const fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut().unwrap_or_else(PoisonError::into_inner)
-    }
-}
+use super::Backoff;
+use super::atomic::{AtomicBool, Ordering};
 
 /// A lock for sections of nanoseconds that make no driver call.
 ///
@@ -64,12 +43,7 @@ impl<T> BriefLock<T> {
     fn wait_for_turn(&self) {
         let backoff = Backoff::new();
         while self.locked.load(Ordering::Relaxed) || self.locked.swap(true, Ordering::Acquire) {
-            if backoff.is_completed() {
-                // The holder may have lost its core, and yielding need not hand it back.
-                std::thread::sleep(Duration::from_micros(20));
-            } else {
-                backoff.snooze();
-            }
+            backoff.pause();
         }
     }
 }
