@@ -53,6 +53,6 @@ pub use engine::Compaction;
 pub use error::{Corruption, Damage, Error, OutOfMemory, Refused, Result, Shortage};
 pub use graph::Graph;
 pub use launch::{Kernel, KernelArg, LaunchBuilder};
-pub use pool::{FreeHold, Pool, Reporter};
+pub use pool::{FreeHold, Plan, Pool, Reporter, device_count};
 pub use status::{Holder, Status};
 pub use stream::Stream;

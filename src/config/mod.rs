@@ -162,7 +162,8 @@ impl Config {
         self.max_size.is_some()
     }
 
-    pub(crate) fn device_number(&self) -> usize {
+    /// The number of the device that these settings choose; 0 for a simulation.
+    pub fn device_number(&self) -> usize {
         match &self.target {
             Target::Device(device) => *device,
             Target::Context(context) => context.ordinal(),

@@ -1,5 +1,6 @@
 //! The pool's handle: making one, its streams, and its reports.
 
+mod devices;
 mod global;
 mod raw;
 mod reporter;
@@ -12,13 +13,14 @@ use bytemuck::Pod;
 use cudarc::driver::{CudaContext, CudaStream};
 
 use crate::buffer::{Buffer, HostBuffer, Pinned, Request, Source};
-use crate::config::{Config, Target};
+use crate::config::Config;
+use crate::driver::RawStream;
 use crate::driver::cuda::{self, Cuda};
-use crate::driver::{Driver, RawStream};
 use crate::engine::{self, Engine};
 use crate::error::{Error, OutOfMemory, Result};
 use crate::status::Status;
 use crate::stream::Stream;
+pub use devices::{Plan, device_count};
 pub use raw::FreeHold;
 pub use reporter::Reporter;
 
@@ -68,11 +70,7 @@ impl Pool {
     pub fn initialize(config: Config) -> Result<Self> {
         let config = config.with_diagnostics_from_env()?;
         let host_limits = config.host_limits()?;
-        let driver: Arc<dyn Driver> = match &config.target {
-            Target::Device(device) => Arc::new(Cuda::on_device(*device)?),
-            Target::Context(context) => Arc::new(Cuda::in_context(context.clone())?),
-            Target::Simulation(simulation) => simulation.driver(),
-        };
+        let driver = devices::open_driver(&config)?;
         // The stream takes a little device memory, so it comes before a slab of all that is free.
         let stream = driver.create_stream()?;
         let host = Engine::new(&driver, &config, host_limits, None)?.lane_of_host();

@@ -30,12 +30,17 @@ pub enum Command {
     Size(SizeArguments),
     /// Run a log through a pool of a given size
     Replay(ReplayArguments),
+    /// List the GPUs, and what the CUSLAB_* settings would reserve on them
+    Info,
 }
 
 #[derive(Args)]
 pub struct SizeArguments {
     /// A CSV log, plain, .gz or .xz, or - for standard input
     pub log: PathBuf,
+    /// Draw the slab over time, at the recommended size
+    #[arg(long, value_name = "OUT.svg")]
+    pub plot: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -45,6 +50,9 @@ pub struct ReplayArguments {
     /// The slab's size, such as 8GiB or 500MB; with --gpu, also 50% or "all but 2GiB"
     #[arg(long, allow_hyphen_values = true)]
     pub size: Size,
+    /// Draw the slab over time
+    #[arg(long, value_name = "OUT.svg")]
+    pub plot: Option<PathBuf>,
     /// Write the log again, with the addresses that this pool gave
     #[arg(long, value_name = "OUT.csv")]
     pub record: Option<PathBuf>,

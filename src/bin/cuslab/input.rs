@@ -75,11 +75,20 @@ impl Input {
     }
 }
 
+impl Summary {
+    pub fn sentence(&self) -> String {
+        format!("{}, with at most {} live.", self.counts(), text::Rounded(self.peak_live_bytes))
+    }
+
+    fn counts(&self) -> String {
+        let streams = count(self.streams as u64, "stream");
+        format!("{} on {streams}", count(self.allocations, "allocation"))
+    }
+}
+
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let allocations = count(self.allocations, "allocation");
-        let streams = count(self.streams as u64, "stream");
-        writeln!(f, "{}: {allocations} on {streams}", text::printable(&self.log))?;
+        writeln!(f, "{}: {}", text::printable(&self.log), self.counts())?;
         text::row(f, "peak live", text::Bytes(self.peak_live_bytes))
     }
 }

@@ -5,9 +5,11 @@
 //! tries slab sizes with it. The other modules read, write and draw.
 
 mod arguments;
+mod info;
 mod input;
 mod output;
 mod player;
+mod plot;
 mod progress;
 mod replay;
 mod search;
@@ -51,6 +53,7 @@ fn run(Arguments { command, fit, json }: Arguments) -> Result<bool> {
             let report = size::run(&arguments, fit.unwrap_or_default())?;
             print(&report, json).map(|()| report.fits)
         }
+        Command::Info => print(&info::run(fit)?, json).map(|()| true),
     }
 }
 

@@ -21,7 +21,9 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn create(name: &Path, log: &Input, other: Option<&Output>) -> Result<Self> {
+    /// Begins the output, if one is named.
+    pub fn create(name: Option<&Path>, log: &Input, other: Option<&Self>) -> Result<Option<Self>> {
+        let Some(name) = name else { return Ok(None) };
         let output = Self::open(name, log).with_context(|| cannot_write(name))?;
         if let Some(((_, ours), (_, theirs))) =
             output.staged.as_ref().zip(other.and_then(|other| other.staged.as_ref()))
@@ -29,7 +31,7 @@ impl Output {
         {
             bail!("{}: --record and --plot name the same file", cannot_write(name));
         }
-        Ok(output)
+        Ok(Some(output))
     }
 
     fn open(name: &Path, log: &Input) -> Result<Self> {

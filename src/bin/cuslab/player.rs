@@ -3,6 +3,8 @@
 //! Nothing here ever waits for a stream. On the simulation no work finishes unless it is waited
 //! for, so that is a GPU which lags as far as it may.
 
+use std::ops::Range;
+
 use cuslab::simulation::Simulation;
 use cuslab::trace::{Event, EventKind, MAX_LIVE_BLOCKS, MAX_STREAMS};
 use cuslab::{Buffer, Config, Fit, Pool, Result, Size, Stream};
@@ -20,6 +22,10 @@ impl Step {
     pub fn of(event: &Event) -> Self {
         let bytes = if event.kind == EventKind::Allocate { event.bytes } else { 0 };
         Self([bytes, (event.stream as u64) << 32 | event.slot as u64])
+    }
+
+    pub fn is_free(self) -> bool {
+        self.request().is_none()
     }
 
     /// `None` for a free.
@@ -92,11 +98,24 @@ impl Player {
         self.pool.deallocate(live.buffer)
     }
 
-    /// As [`Self::play`], and returns the block's address. Such a block takes longer to free.
-    pub fn play_and_locate(&mut self, step: Step) -> Result<u64> {
-        let locate = |player: &Self| Some(player.live.get(step.slot())?.as_ref()?.buffer.address());
+    /// As [`Self::play`], and returns the addresses granted to the step's block. A block whose
+    /// address is known takes longer to free.
+    pub fn play_and_locate(&mut self, step: Step) -> Result<Range<u64>> {
+        let locate = |player: &Self| {
+            let buffer = &player.live.get(step.slot())?.as_ref()?.buffer;
+            Some(buffer.address()..buffer.address() + buffer.granted_bytes() as u64)
+        };
         let before = locate(self);
         self.play(step)?;
         Ok(before.or_else(|| locate(self)).expect("a block is live before or after its step"))
+    }
+
+    /// Ends the replay, and finds the slab's addresses: with either fit, the largest request that
+    /// an empty pool serves begins where the slab does.
+    pub fn into_slab(mut self) -> Result<Range<u64>> {
+        self.live.clear();
+        let status = self.pool.status();
+        let start = self.pool.allocate::<u8>(status.largest_request_bytes)?.address();
+        Ok(start..start + status.total_bytes as u64)
     }
 }

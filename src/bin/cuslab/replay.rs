@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use cuslab::trace::{Action, Event, EventKind, Row, Writer};
+use cuslab::trace::{Action, Event, Row, Writer};
 use cuslab::{Error, Fit, OutOfMemory, Shortage};
 use serde::Serialize;
 
@@ -11,7 +11,8 @@ use crate::arguments::ReplayArguments;
 use crate::input::{Input, Summary};
 use crate::output::{Named, Output};
 use crate::player::{Player, Step};
-use crate::text::{Bytes, grouped, row};
+use crate::plot::{Caption, Plot, Refusal};
+use crate::text::{Bytes, Rounded, grouped, row};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -41,20 +42,17 @@ struct Failure {
 
 pub fn run(arguments: &ReplayArguments, fit: Fit) -> Result<Report> {
     let input = Input::open(&arguments.log)?;
-    let create = |name: &Option<_>, other| {
-        name.as_ref()
-            .map(|name: &std::path::PathBuf| Output::create(name, &input, other))
-            .transpose()
+    let record = Output::create(arguments.record.as_deref(), &input, None)?;
+    let picture = Output::create(arguments.plot.as_deref(), &input, record.as_ref())?;
+    let mut run = Run {
+        player: player_for(arguments, fit)?,
+        writer: record.as_ref().map(|file| anyhow::Ok(Writer::new(file.writer()?)?)).transpose()?,
+        plot: picture.as_ref().map(|_| Plot::new()),
+        failure: None,
     };
-    let record = create(&arguments.record, None)?;
-
-    let mut run = Run { player: player_for(arguments, fit)?, writer: None, failure: None };
-    if let Some(record) = &record {
-        run.writer = Some(Writer::new(record.writer()?)?);
-    }
     // Reading goes on past a failure, so that the summary is of the whole log.
     let summary = input.read(|event| run.take(event))?;
-    let Run { player, writer, failure } = run;
+    let Run { player, writer, plot, failure } = run;
     writer.map(|mut writer| writer.flush()).transpose()?;
 
     let status = player.pool().status();
@@ -68,7 +66,10 @@ pub fn run(arguments: &ReplayArguments, fit: Fit) -> Result<Report> {
         cross_stream_waits: status.cross_stream_waits,
         failure,
     };
-    record.map(Output::commit).transpose()?;
+    if let Some((plot, picture)) = plot.zip(picture.as_ref()) {
+        plot.draw(player.into_slab()?, &report.caption(), picture)?;
+    }
+    record.into_iter().chain(picture).try_for_each(Output::commit)?;
     Ok(report)
 }
 
@@ -87,6 +88,7 @@ fn player_for(arguments: &ReplayArguments, fit: Fit) -> Result<Player> {
 struct Run {
     player: Player,
     writer: Option<Writer<Named>>,
+    plot: Option<Plot>,
     failure: Option<Failure>,
 }
 
@@ -96,15 +98,19 @@ impl Run {
             return Ok(());
         }
         let step = Step::of(event);
-        let played = if self.writer.is_some() {
+        let played = if self.writer.is_some() || self.plot.is_some() {
             self.player.play_and_locate(step).map(Some)
         } else {
             self.player.play(step).map(|()| None)
         };
         let (action, address) = match played {
             Ok(None) => return Ok(()),
-            Ok(Some(address)) if event.kind == EventKind::Free => (Action::Free, address),
-            Ok(Some(address)) => (Action::Allocate, address),
+            Ok(Some(block)) => {
+                if let Some(plot) = &mut self.plot {
+                    plot.note(block.clone(), step.is_free())?;
+                }
+                (if step.is_free() { Action::Free } else { Action::Allocate }, block.start)
+            }
             Err(Error::OutOfMemory(refusal)) => {
                 self.failure = Some(Failure::new(event, &refusal));
                 (Action::AllocateFailure, 0)
@@ -117,6 +123,24 @@ impl Run {
             writer.write(&Row::new(action, address, event.bytes, stream))?;
         }
         Ok(())
+    }
+}
+
+impl Report {
+    fn caption(&self) -> Caption<'_> {
+        let refusal = self.failure.as_ref().map(|failure| Refusal {
+            bytes: failure.requested_bytes,
+            description: format!(
+                "Failure at line {} ({}): {} requested, with {} free",
+                failure.line,
+                failure.reason,
+                Rounded(failure.requested_bytes),
+                Rounded(failure.free_bytes)
+            ),
+        });
+        let (slab, fit) = (Rounded(self.size_bytes), &self.fit);
+        let description = format!("Slab of {slab}, {fit} fit. {}", self.summary.sentence());
+        Caption { log: &self.summary.log, description, refusal }
     }
 }
 

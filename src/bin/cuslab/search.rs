@@ -4,7 +4,7 @@
 //! recommend a size just below a failure. The search climbs a grid from the peak instead.
 
 use std::num::NonZero;
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 use std::thread;
 
 use anyhow::Result;
@@ -21,7 +21,7 @@ const GRAIN: u64 = 256;
 const GRID_DIVISOR: u64 = 200;
 /// How often the grid's step below the first size that fits is halved.
 const HALVINGS: usize = 4;
-/// An estimate lies this far above the last size that failed.
+/// An estimate lies this far above the smallest size, and above any larger one that failed.
 const MARGIN_PERCENT: u64 = 2;
 /// Every size on the grid fits, from an estimate to this far above it.
 const CHECKED_PERCENT: u64 = 20;
@@ -50,33 +50,22 @@ pub struct Search<'a> {
 
 impl Search<'_> {
     /// `None` if no slab is large enough.
-    pub fn run(&self) -> Result<Option<Need>> {
-        if self.floor > MAX_SLAB_BYTES {
-            Ok(None)
-        } else if self.streams <= 1 && self.fit == Fit::Tight {
-            self.guarantee()
-        } else {
-            self.estimate()
-        }
+    pub fn need(&self) -> Result<Option<Need>> {
+        if self.streams <= 1 && self.fit == Fit::Tight { self.guarantee() } else { self.estimate() }
+    }
+
+    /// The least slab that fits, or `None` if none does.
+    pub fn smallest(&self) -> Result<Option<u64>> {
+        self.smallest_up_to(MAX_SLAB_BYTES)
     }
 
     /// Here placement does not depend on the slab's size until it runs out, so any slab that holds
     /// the high-water mark of one run repeats that run.
     fn guarantee(&self) -> Result<Option<Need>> {
-        let Some(ample) = self.replay(MAX_SLAB_BYTES)? else { return Ok(None) };
-        let mark = (ample.pool().status().high_water_bytes as u64).max(GRAIN);
-        drop(ample);
-        let (mut failed, mut fitted) = (None, mark);
-        self.climb(mark - GRAIN, |size, fits| {
-            if fits {
-                fitted = size;
-                return ControlFlow::Break(());
-            }
-            failed = Some(size);
-            ControlFlow::Continue(())
-        })?;
+        let mark = |ample: Player| (ample.pool().status().high_water_bytes as u64).max(GRAIN);
+        let Some(mark) = self.replay(MAX_SLAB_BYTES)?.map(mark) else { return Ok(None) };
         Ok(Some(Need {
-            smallest_bytes: self.narrow(failed, fitted)?,
+            smallest_bytes: self.smallest_up_to(mark)?.unwrap_or(mark),
             recommended_bytes: mark,
             guaranteed: true,
             checked_up_to_bytes: None,
@@ -84,39 +73,55 @@ impl Search<'_> {
     }
 
     fn estimate(&self) -> Result<Option<Need>> {
-        let (mut failed, mut first_fit, mut recommended, mut checked) = (None, None, None, 0);
-        let mut threshold = plus_percent(self.floor, MARGIN_PERCENT);
-        self.climb(MAX_SLAB_BYTES, |size, fits| {
-            checked = size;
+        let Some(smallest_bytes) = self.smallest()? else { return Ok(None) };
+        let (mut recommended, mut checked) = (None, None);
+        let mut lowest = plus_percent(smallest_bytes, MARGIN_PERCENT).min(MAX_SLAB_BYTES);
+        self.climb(lowest.next_multiple_of(GRAIN)..=MAX_SLAB_BYTES, |size, fits| {
             if !fits {
-                (failed, recommended) = (Some(size), None);
-                threshold = plus_percent(size, MARGIN_PERCENT);
-                return ControlFlow::Continue(());
-            }
-            first_fit.get_or_insert((failed, size));
-            if size >= threshold
-                && size >= plus_percent(*recommended.get_or_insert(size), CHECKED_PERCENT)
-            {
-                return ControlFlow::Break(());
+                (recommended, lowest) = (None, plus_percent(size, MARGIN_PERCENT));
+            } else if size >= lowest {
+                checked = Some(size);
+                if size >= plus_percent(*recommended.get_or_insert(size), CHECKED_PERCENT) {
+                    return ControlFlow::Break(());
+                }
             }
             ControlFlow::Continue(())
         })?;
-        let Some((below, fitted)) = first_fit.filter(|_| failed != Some(checked)) else {
-            return Ok(None);
-        };
+        // Only next to the longest slab can the grid end with nothing to recommend.
+        let (recommended_bytes, checked) =
+            recommended.zip(checked).unwrap_or((smallest_bytes, smallest_bytes));
         Ok(Some(Need {
-            smallest_bytes: self.narrow(below, fitted)?,
-            recommended_bytes: recommended.unwrap_or(checked),
+            smallest_bytes,
+            recommended_bytes,
             guaranteed: false,
             checked_up_to_bytes: Some(checked),
         }))
     }
 
-    /// Tells `judge` whether each size on the grid fits, in order up to `last`, until it breaks
+    fn smallest_up_to(&self, last: u64) -> Result<Option<u64>> {
+        let (mut failed, mut fitted) = (None, None);
+        self.climb(self.floor.max(GRAIN)..=last, |size, fits| {
+            if fits {
+                fitted = Some(size);
+                return ControlFlow::Break(());
+            }
+            failed = Some(size);
+            ControlFlow::Continue(())
+        })?;
+        failed
+            .zip(fitted)
+            .map_or(Ok(fitted), |(failed, fitted)| self.narrow(failed, fitted).map(Some))
+    }
+
+    /// Tells `judge` whether each size on the grid fits, in order, until it breaks
     /// off. So the answer does not depend on how many are tried at once.
-    fn climb(&self, last: u64, mut judge: impl FnMut(u64, bool) -> ControlFlow<()>) -> Result<()> {
+    fn climb(
+        &self,
+        sizes: RangeInclusive<u64>,
+        mut judge: impl FnMut(u64, bool) -> ControlFlow<()>,
+    ) -> Result<()> {
         let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        let mut grid = grid(self.floor.max(GRAIN)).take_while(|&size| size <= last).peekable();
+        let mut grid = grid(sizes).peekable();
         while grid.peek().is_some() {
             let sizes: Vec<u64> = grid.by_ref().take(threads).collect();
             for (&size, fits) in sizes.iter().zip(self.try_all(&sizes)) {
@@ -142,8 +147,7 @@ impl Search<'_> {
     }
 
     /// A size that fits, as close above one that failed as a few more replays can find.
-    fn narrow(&self, failed: Option<u64>, mut fitted: u64) -> Result<u64> {
-        let Some(mut failed) = failed else { return Ok(fitted) };
+    fn narrow(&self, mut failed: u64, mut fitted: u64) -> Result<u64> {
         for _ in 0..HALVINGS {
             match failed.midpoint(fitted) / GRAIN * GRAIN {
                 middle if middle == failed => break,
@@ -174,11 +178,12 @@ impl Search<'_> {
     }
 }
 
-/// Multiples of the grain, from `first` to the longest slab.
-fn grid(first: u64) -> impl Iterator<Item = u64> {
-    std::iter::successors(Some(first), |&size| {
+/// Multiples of the grain across a range, both ends included.
+fn grid(sizes: RangeInclusive<u64>) -> impl Iterator<Item = u64> {
+    let (first, last) = sizes.into_inner();
+    std::iter::successors((first <= last).then_some(first), move |&size| {
         let step = (size / GRID_DIVISOR / GRAIN).max(1) * GRAIN;
-        (size < MAX_SLAB_BYTES).then(|| (size + step).min(MAX_SLAB_BYTES))
+        (size < last).then(|| (size + step).min(last))
     })
 }
 

@@ -1,15 +1,18 @@
 //! `cuslab size`: reads a log once, and then searches for the slab that each fit needs.
 
 use std::fmt;
+use std::ops::ControlFlow;
 
 use anyhow::Result;
-use cuslab::Fit;
 use cuslab::trace::{Event, EventKind};
+use cuslab::{Error, Fit, Size};
 use serde::Serialize;
 
 use crate::arguments::SizeArguments;
 use crate::input::{Input, Summary};
-use crate::player::{MAX_SLAB_BYTES, Step};
+use crate::output::Output;
+use crate::player::{MAX_SLAB_BYTES, Player, Step};
+use crate::plot::{Caption, Plot, Refusal};
 use crate::progress::Progress;
 use crate::search::{Need, Search};
 use crate::spool::Spool;
@@ -21,16 +24,16 @@ pub struct Report {
     pub fits: bool,
     #[serde(flatten)]
     summary: Summary,
-    #[serde(flatten)]
-    chosen: Answer,
-    other_fit: Answer,
-}
-
-#[derive(Serialize)]
-struct Answer {
     fit: String,
     #[serde(flatten)]
     need: Option<Need>,
+    other_fit: OtherFit,
+}
+
+#[derive(Serialize)]
+struct OtherFit {
+    fit: String,
+    smallest_bytes: Option<u64>,
 }
 
 /// Follows the bytes that a fit grants to the live blocks.
@@ -54,6 +57,7 @@ impl Granted {
 
 pub fn run(arguments: &SizeArguments, fit: Fit) -> Result<Report> {
     let input = Input::open(&arguments.log)?;
+    let picture = Output::create(arguments.plot.as_deref(), &input, None)?;
     let other_fit = if fit == Fit::Tight { Fit::PowerOfTwo } else { Fit::Tight };
     let mut granted = [fit, other_fit].map(|fit| Granted { fit, now: 0, peak: 0 });
     let mut steps = Spool::new();
@@ -63,25 +67,63 @@ pub fn run(arguments: &SizeArguments, fit: Fit) -> Result<Report> {
     })?;
 
     let progress = Progress::open_ended();
-    let answer = |&Granted { fit, peak, .. }: &Granted| -> Result<Answer> {
+    let [chosen, other] = granted.map(|Granted { fit, peak, .. }| {
         let floor = peak.try_into().unwrap_or(u64::MAX);
-        let search =
-            Search { steps: &steps, streams: summary.streams, fit, floor, progress: &progress };
-        Ok(Answer { fit: fit.to_string(), need: search.run()? })
+        Search { steps: &steps, streams: summary.streams, fit, floor, progress: &progress }
+    });
+    let need = chosen.need()?;
+    let other_fit = OtherFit { fit: other_fit.to_string(), smallest_bytes: other.smallest()? };
+    drop(progress);
+    let report = Report { fits: need.is_some(), summary, fit: fit.to_string(), need, other_fit };
+    if let Some(picture) = picture {
+        draw(&report, &steps, fit, &picture)?;
+        picture.commit()?;
+    }
+    Ok(report)
+}
+
+/// Draws one more replay, in the recommended slab or else the longest.
+fn draw(report: &Report, steps: &Spool<[u64; 2]>, fit: Fit, picture: &Output) -> Result<()> {
+    let (name, size) = match report.need {
+        Some(need) => ("Recommended", need.recommended_bytes),
+        None => ("Longest", MAX_SLAB_BYTES),
     };
-    let (chosen, other_fit) = (answer(&granted[0])?, answer(&granted[1])?);
-    Ok(Report { fits: chosen.need.is_some(), summary, chosen, other_fit })
+    let mut player = Player::simulated(Size::bytes(size as usize), fit)?;
+    let (mut plot, mut refusal, progress) = (Plot::new(), None, Progress::open_ended());
+    let _ = steps.scan(|steps| {
+        progress.say("replaying for the plot".into());
+        for step in steps.iter().copied().map(Step) {
+            match player.play_and_locate(step) {
+                Err(Error::OutOfMemory(error)) => {
+                    let (bytes, reason) = (error.requested_bytes as u64, error.shortage);
+                    let description = format!("Failure ({reason}): {} requested", Rounded(bytes));
+                    refusal = Some(Refusal { bytes, description });
+                    return Ok(ControlFlow::Break(()));
+                }
+                block => plot.note(block?, step.is_free())?,
+            }
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    drop(progress);
+    let description =
+        format!("{name} slab of {}, {fit} fit. {}", Rounded(size), report.summary.sentence());
+    let caption = Caption { log: &report.summary.log, description, refusal };
+    plot.draw(player.into_slab()?, &caption, picture)
 }
 
 impl Report {
-    fn write_need(&self, f: &mut fmt::Formatter<'_>, need: &Need) -> fmt::Result {
-        let over_peak = |bytes: u64| match self.summary.peak_live_bytes {
+    fn over_peak(&self, bytes: u64) -> String {
+        match self.summary.peak_live_bytes {
             0 => Bytes(bytes).to_string(),
             peak => format!("{}, {:.3} times the peak", Bytes(bytes), bytes as f64 / peak as f64),
-        };
-        let fit = &self.chosen.fit;
-        row(f, "smallest slab", over_peak(need.smallest_bytes))?;
-        row(f, "recommended", over_peak(need.recommended_bytes))?;
+        }
+    }
+
+    fn write_need(&self, f: &mut fmt::Formatter<'_>, need: &Need) -> fmt::Result {
+        let fit = &self.fit;
+        row(f, "smallest slab", self.over_peak(need.smallest_bytes))?;
+        row(f, "recommended", self.over_peak(need.recommended_bytes))?;
         let Some(checked) = need.checked_up_to_bytes else {
             return writeln!(
                 f,
@@ -101,19 +143,16 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.summary.fmt(f)?;
-        row(f, "fit", &self.chosen.fit)?;
-        match &self.chosen.need {
+        row(f, "fit", &self.fit)?;
+        match &self.need {
             Some(need) => self.write_need(f, need)?,
             None => writeln!(f, "It does not fit in the longest slab, {}.", Bytes(MAX_SLAB_BYTES))?,
         }
-        let Answer { fit, need } = &self.other_fit;
-        match need {
-            Some(need) => writeln!(
-                f,
-                "The {fit} fit would need at least {}, with {} recommended.",
-                Rounded(need.smallest_bytes),
-                Rounded(need.recommended_bytes)
-            ),
+        let OtherFit { fit, smallest_bytes } = &self.other_fit;
+        match *smallest_bytes {
+            Some(bytes) => {
+                writeln!(f, "The {fit} fit would need at least {}.", self.over_peak(bytes))
+            }
             None => writeln!(f, "With the {fit} fit, no slab is large enough."),
         }
     }

@@ -11,13 +11,13 @@ use bytemuck::Pod;
 
 /// A log with fewer events never touches the disk.
 const RECORDS_IN_MEMORY: usize = 1 << 20;
-const RECORDS_PER_READ: usize = 1 << 13;
+const RECORDS_PER_BATCH: usize = 1 << 13;
 const TROUBLE: &str = "can't keep a long log in a temporary file (TMPDIR says where)";
 
 /// Several threads may scan it at once.
 pub struct Spool<T> {
     file: Option<Mutex<File>>,
-    /// The records in `file`: a multiple of `RECORDS_PER_READ`.
+    /// The records in `file`: a multiple of `RECORDS_PER_BATCH`.
     filed: u64,
     newest: Vec<T>,
 }
@@ -58,8 +58,8 @@ impl<T: Pod> Spool<T> {
         mut visit: impl FnMut(&[T]) -> Result<ControlFlow<()>>,
     ) -> Result<ControlFlow<()>> {
         if let Some(file) = &self.file {
-            let mut batch = vec![T::zeroed(); RECORDS_PER_READ];
-            for first in (0..self.filed).step_by(RECORDS_PER_READ) {
+            let mut batch = vec![T::zeroed(); RECORDS_PER_BATCH];
+            for first in (0..self.filed).step_by(RECORDS_PER_BATCH) {
                 let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
                 file.seek(SeekFrom::Start(first * size_of::<T>() as u64))
                     .and_then(|_| file.read_exact(bytemuck::cast_slice_mut(&mut batch)))
@@ -70,7 +70,12 @@ impl<T: Pod> Spool<T> {
                 }
             }
         }
-        visit(&self.newest)
+        for batch in self.newest.chunks(RECORDS_PER_BATCH) {
+            if visit(batch)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        Ok(ControlFlow::Continue(()))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::fmt::{self, Display};
 use std::io::{self, Write};
 
-/// A size in the largest binary unit that it reaches.
+/// A size in the largest binary unit that it reaches. It rounds up, so that a recommendation is
+/// still enough when it is typed back in.
 #[derive(Clone, Copy)]
 pub struct Rounded(pub u64);
 
@@ -21,7 +22,10 @@ impl Display for Rounded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match unit_of(self.0) {
             (1, _) => write!(f, "{} B", self.0),
-            (unit, name) => write!(f, "{:.2} {name}", self.0 as f64 / unit as f64),
+            (unit, name) => {
+                let hundredths = (u128::from(self.0) * 100).div_ceil(unit.into());
+                write!(f, "{}.{:02} {name}", hundredths / 100, hundredths % 100)
+            }
         }
     }
 }

@@ -15,6 +15,7 @@ use super::{
     Argument, Driver, DriverError, DriverResult, Launch, MemoryInfo, MemoryKind, OpenError,
     OwnedStream, Pattern, Place, RawEvent, RawGraph, RawStream, Transfer,
 };
+pub(crate) use open::device_count;
 use open::{KeepCurrent, RelaxedMode};
 
 #[inline]

@@ -46,7 +46,7 @@ pub(super) fn initialize() -> Result<(), OpenError> {
 }
 
 /// The number of GPUs, which is at least one.
-fn device_count() -> Result<usize, OpenError> {
+pub(crate) fn device_count() -> Result<usize, OpenError> {
     initialize()?;
     match CudaContext::device_count()
         .map_err(|error| DriverError::new("cuDeviceGetCount", error.0))?

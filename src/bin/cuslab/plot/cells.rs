@@ -1,0 +1,114 @@
+//! How much of each pixel of the slab's picture is occupied, and by blocks of which size.
+//!
+//! A pixel covers many events and many bytes, so it shows their exact average rather than a sample,
+//! which would miss short-lived blocks. An event costs the same however tall its block is.
+
+use std::ops::Range;
+
+use super::{COLUMNS, Extent, ROWS};
+
+pub const SIZE_CLASSES: usize = 4;
+pub const SHADES: usize = 3;
+
+/// How a pixel that is not empty is painted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ink {
+    /// That of the blocks which occupy most of it.
+    pub size_class: u8,
+    /// The third that its occupied share falls in.
+    pub shade: u8,
+}
+
+pub struct Picture {
+    /// The least size of each class but the first.
+    pub class_bounds: [u64; SIZE_CLASSES - 1],
+    /// Each from the lowest address up.
+    pub columns: Vec<[Option<Ink>; ROWS]>,
+}
+
+/// For each size class, how a quantity differs from that of the row below.
+type Differences = [[i128; ROWS + 2]; SIZE_CLASSES];
+
+/// Offsets are multiplied by `ROWS` and times by `COLUMNS`. A pixel is then `extent.bytes` by
+/// `extent.events`, and all the arithmetic is exact.
+pub struct Cells {
+    extent: Extent,
+    /// The height that is occupied now.
+    height: Differences,
+    /// The area that the open column will have if nothing else happens in it.
+    area: Differences,
+    picture: Picture,
+}
+
+impl Cells {
+    pub fn new(extent: Extent) -> Self {
+        let large = 1_u64 << (extent.bytes / 16).max(32 << 10).ilog2();
+        let picture = Picture { class_bounds: [large / 64, large / 8, large], columns: Vec::new() };
+        let empty = [[0; ROWS + 2]; SIZE_CLASSES];
+        Self { extent, height: empty, area: empty, picture }
+    }
+
+    pub fn apply(&mut self, time: u64, block: &Range<u64>, is_free: bool) {
+        let now = time * COLUMNS as u64;
+        while self.end_of_open_column() <= now {
+            self.close_column();
+        }
+        let remaining = i128::from(self.end_of_open_column() - now);
+        let class =
+            self.picture.class_bounds.partition_point(|&bound| bound <= block.end - block.start);
+        let sign = if is_free { -1 } else { 1 };
+        for (offset, sign) in [(block.start, sign), (block.end, -sign)] {
+            let (edge, row_height) = (offset * ROWS as u64, self.extent.bytes);
+            let (row, below) = ((edge / row_height) as usize, edge % row_height);
+            for (row, change) in [(row, row_height - below), (row + 1, below)] {
+                self.height[class][row] += sign * i128::from(change);
+                self.area[class][row] += sign * i128::from(change) * remaining;
+            }
+        }
+    }
+
+    pub fn finish(mut self) -> Picture {
+        while self.picture.columns.len() < COLUMNS {
+            self.close_column();
+        }
+        self.picture
+    }
+
+    fn end_of_open_column(&self) -> u64 {
+        (self.picture.columns.len() as u64 + 1) * self.extent.events
+    }
+
+    fn close_column(&mut self) {
+        let width = i128::from(self.extent.events);
+        let pixel = width * i128::from(self.extent.bytes);
+        let mut areas = [0; SIZE_CLASSES];
+        self.picture.columns.push(std::array::from_fn(|row| {
+            areas.iter_mut().zip(&self.area).for_each(|(area, class)| *area += class[row]);
+            let occupied: i128 = areas.iter().sum();
+            // Even the smallest block shows, since it may be what splits a free stretch.
+            let size_class = (0..SIZE_CLASSES).max_by_key(|&class| areas[class])? as u8;
+            (occupied > 0)
+                .then(|| Ink { size_class, shade: ((occupied * SHADES as i128 - 1) / pixel) as u8 })
+        }));
+        self.area = self.height.map(|class| class.map(|height| height * width));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pixel_shows_its_average_over_time_and_addresses() {
+        // Each pixel is 4 events by 1 KiB.
+        let mut cells =
+            Cells::new(Extent { events: 4 * COLUMNS as u64, bytes: 1024 * ROWS as u64 });
+        cells.apply(0, &(0..1280), false);
+        cells.apply(6, &(0..1280), true);
+        let picture = cells.finish();
+        let shades = |column: usize| [0, 1, 2].map(|row| Some(picture.columns[column][row]?.shade));
+        assert_eq!(shades(0), [Some(2), Some(0), None]);
+        assert_eq!(shades(1), [Some(1), Some(0), None]);
+        assert!(picture.columns[2..].iter().flatten().all(Option::is_none));
+    }
+}
