@@ -23,6 +23,8 @@
 
 mod buddy;
 mod buffer;
+#[cfg(feature = "capi")]
+mod capi;
 mod config;
 mod driver;
 mod engine;

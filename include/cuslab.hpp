@@ -1,0 +1,194 @@
+// cuslab as a memory resource for RMM and libcu++, and as an allocator for Thrust. It needs C++17
+// and the CUDA toolkit's headers, but not RMM's. See docs/c-and-cpp.md.
+
+#ifndef CUSLAB_HPP
+#define CUSLAB_HPP
+
+#include <cuda_runtime_api.h>
+#include <thrust/device_malloc_allocator.h>
+
+#include <cstddef>
+#include <cstdio>
+#include <cuda/version>
+#include <limits>
+#include <new>
+#include <stdexcept>
+#include <type_traits>
+
+// Before CCCL 3.1 the resource concepts were experimental, and spelled differently.
+#if CCCL_VERSION >= 3001000
+#include <cuda/memory_resource>
+#include <cuda/stream>
+#else
+#include <cuda/stream_ref>
+#endif
+
+#include "cuslab.h"
+
+namespace cuslab {
+
+// Any failure but a lack of memory.
+class error : public std::runtime_error {
+ public:
+  error(cuslab_result code, const char* text) : std::runtime_error{text}, code_{code} {}
+  cuslab_result code() const noexcept { return code_; }
+
+ private:
+  cuslab_result code_;
+};
+
+// The pool can't serve a request. what() says why, and what would fit.
+class out_of_memory : public std::bad_alloc {
+ public:
+  explicit out_of_memory(const char* text) : text_{text} {}
+  const char* what() const noexcept override { return text_.what(); }
+
+ private:
+  std::runtime_error text_;  // A string whose copy can't throw.
+};
+
+// Turns the result of a C call into an exception.
+inline void throw_if_failed(cuslab_result result) {
+  if (result == CUSLAB_SUCCESS) return;
+  if (result == CUSLAB_ERROR_OUT_OF_MEMORY) throw out_of_memory{cuslab_last_error()};
+  throw error{result, cuslab_last_error()};
+}
+
+// A handle to a pool: cheap to copy, and safe to keep in a static. It owns nothing.
+class memory_resource {
+ public:
+  static constexpr std::size_t default_alignment = 256;
+
+  // The pool that the current device already has.
+  memory_resource() { throw_if_failed(cuslab_get_pool(current_device(), &pool_)); }
+
+  explicit memory_resource(const cuslab_pool* pool) noexcept : pool_{pool} {}
+
+  // Makes the current device's pool, of a size such as "8GiB" or "50%".
+  static memory_resource initialize(const char* size = nullptr) {
+    cuslab_config config = CUSLAB_CONFIG_INIT;
+    config.device = current_device();
+    config.size = size;
+    return initialize(config);
+  }
+
+  static memory_resource initialize(const cuslab_config& config) {
+    const cuslab_pool* pool;
+    throw_if_failed(cuslab_initialize(&config, &pool));
+    return memory_resource{pool};
+  }
+
+  [[nodiscard]] void* allocate(::cuda::stream_ref stream, std::size_t bytes,
+                               std::size_t alignment = default_alignment) const {
+    void* pointer;
+    throw_if_failed(cuslab_allocate(pool_, bytes, alignment, named(stream), &pointer));
+    return pointer;
+  }
+
+  // Destructors call this, so a failure is printed and not thrown.
+  void deallocate(::cuda::stream_ref stream, void* pointer, std::size_t bytes,
+                  std::size_t /*alignment*/ = default_alignment) const noexcept {
+    if (cuslab_deallocate(pool_, pointer, bytes, named(stream)) != CUSLAB_SUCCESS) {
+      std::fprintf(stderr, "cuslab: can't free %p: %s\n", pointer, cuslab_last_error());
+    }
+  }
+
+  // Memory that any stream may use at once. It waits for the legacy default stream.
+  [[nodiscard]] void* allocate_sync(std::size_t bytes,
+                                    std::size_t alignment = default_alignment) const {
+    void* pointer = allocate(cudaStreamLegacy, bytes, alignment);
+    if (cudaError_t code = cudaStreamSynchronize(cudaStreamLegacy); code != cudaSuccess) {
+      cuslab_deallocate(pool_, pointer, bytes, cudaStreamLegacy);
+      throw error{CUSLAB_ERROR_DRIVER, cudaGetErrorString(code)};
+    }
+    return pointer;
+  }
+
+  // Its uses on non-blocking streams must have finished.
+  void deallocate_sync(void* pointer, std::size_t bytes,
+                       std::size_t alignment = default_alignment) const noexcept {
+    deallocate(cudaStreamLegacy, pointer, bytes, alignment);
+  }
+
+  // The handle for the C functions.
+  const cuslab_pool* get() const noexcept { return pool_; }
+
+  bool operator==(const memory_resource& other) const noexcept { return pool_ == other.pool_; }
+  bool operator!=(const memory_resource& other) const noexcept { return pool_ != other.pool_; }
+
+#if CCCL_VERSION >= 3001000
+  friend void get_property(const memory_resource&, ::cuda::mr::device_accessible) noexcept {}
+#endif
+
+ private:
+  static int current_device() {
+    int device;
+    if (cudaError_t code = cudaGetDevice(&device); code != cudaSuccess) {
+      throw error{CUSLAB_ERROR_NO_DEVICE, cudaGetErrorString(code)};
+    }
+    return device;
+  }
+
+  // What stream 0 means is decided when the caller is compiled, so the library can't know.
+  static cudaStream_t named(::cuda::stream_ref stream) noexcept {
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    if (stream.get() == nullptr) return cudaStreamPerThread;
+#endif
+    return stream.get();
+  }
+
+  const cuslab_pool* pool_;
+};
+
+// For thrust::device_vector<T, cuslab::thrust_allocator<T>>, and for an algorithm's scratch memory:
+// thrust::cuda::par(cuslab::thrust_allocator<char>{stream}).on(stream).
+template <class T>
+class thrust_allocator : public ::thrust::device_malloc_allocator<T> {
+ public:
+  using pointer = ::thrust::device_ptr<T>;
+  using is_always_equal = std::false_type;
+  using propagate_on_container_move_assignment = std::true_type;
+  using propagate_on_container_swap = std::true_type;
+
+  template <class U>
+  struct rebind {
+    using other = thrust_allocator<U>;
+  };
+
+  thrust_allocator() : thrust_allocator{cudaStream_t{}} {}
+
+  // `stream` must outlive the memory.
+  explicit thrust_allocator(::cuda::stream_ref stream, memory_resource resource = {})
+      : stream_{stream}, resource_{resource} {}
+
+  template <class U>
+  thrust_allocator(const thrust_allocator<U>& other)
+      : thrust_allocator{other.stream(), other.resource()} {}
+
+  pointer allocate(std::size_t count) {
+    if (count > std::numeric_limits<std::size_t>::max() / sizeof(T)) {
+      throw std::bad_array_new_length{};
+    }
+    return pointer{static_cast<T*>(resource_.allocate(stream_, count * sizeof(T), alignof(T)))};
+  }
+
+  void deallocate(pointer memory, std::size_t count) noexcept {
+    resource_.deallocate(stream_, memory.get(), count * sizeof(T));
+  }
+
+  ::cuda::stream_ref stream() const noexcept { return stream_; }
+  memory_resource resource() const noexcept { return resource_; }
+
+  bool operator==(const thrust_allocator& other) const noexcept {
+    return stream_ == other.stream_ && resource_ == other.resource_;
+  }
+  bool operator!=(const thrust_allocator& other) const noexcept { return !(*this == other); }
+
+ private:
+  ::cuda::stream_ref stream_;
+  memory_resource resource_;
+};
+
+}  // namespace cuslab
+
+#endif  // CUSLAB_HPP

@@ -1,0 +1,23 @@
+# The C and C++ tests, with the CMake example built beside them. .ci/checks/capi.sh runs them.
+cmake_minimum_required(VERSION 3.24)
+project(cuslab_tests LANGUAGES C CXX)
+enable_testing()
+
+add_subdirectory(../../examples/cmake examples)
+add_test(NAME quick_start COMMAND quick_start)
+set_tests_properties(quick_start PROPERTIES PASS_REGULAR_EXPRESSION "1 live, 1 in all")
+
+find_package(Threads REQUIRED)
+add_compile_options(-Wall -Wextra -Wpedantic -Werror)
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_CXX_STANDARD 17)
+
+foreach(kind shared static)
+  add_executable(interface_${kind} interface.c)
+  target_link_libraries(interface_${kind} PRIVATE cuslab::${kind} Threads::Threads)
+  add_test(NAME interface_${kind} COMMAND interface_${kind})
+endforeach()
+
+add_executable(torch_hooks torch_hooks.cpp)
+target_link_libraries(torch_hooks PRIVATE cuslab::shared)
+add_test(NAME torch_hooks COMMAND torch_hooks)

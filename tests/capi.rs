@@ -1,0 +1,165 @@
+//! A Rust program that shares its process-wide pool with C code, played here by `extern` calls.
+//! The C programs in tests/c cover the rest of the interface.
+
+#![cfg(feature = "capi")]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use cuslab::simulation::Simulation;
+use cuslab::{Config, Pool, RawStream, Size};
+
+type Handle = *const c_void;
+type Pointer = *mut c_void;
+
+unsafe extern "C" {
+    fn cuslab_get_pool(device: c_int, pool: *mut Handle) -> i32;
+    fn cuslab_allocate(
+        pool: Handle,
+        bytes: usize,
+        alignment: usize,
+        stream: Pointer,
+        pointer: *mut Pointer,
+    ) -> i32;
+    fn cuslab_deallocate(pool: Handle, pointer: Pointer, bytes: usize, stream: Pointer) -> i32;
+    fn cuslab_mark_used(pool: Handle, pointer: Pointer, stream: Pointer) -> i32;
+    fn cuslab_attach_stream(pool: Handle, stream: Pointer) -> i32;
+    fn cuslab_last_error() -> *const c_char;
+}
+
+const OUT_OF_MEMORY: i32 = 1;
+const CAPTURING: i32 = 12;
+const INTERNAL: i32 = 16;
+const SLAB: usize = 1 << 20;
+
+/// Device 0's pool, which the tests take turns to have.
+struct Shared {
+    gpu: Simulation,
+    pool: Pool,
+    handle: Handle,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Shared {
+    fn new() -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let gpu = Simulation::new(16 * SLAB);
+        let config = Config::default().simulation(&gpu).size(Size::bytes(SLAB));
+        let (pool, mut handle) = (Pool::initialize_global(config).unwrap(), null());
+        // SAFETY: the pointer is to a local.
+        assert_eq!(unsafe { cuslab_get_pool(0, &mut handle) }, 0);
+        Self { gpu, pool, handle, _turn }
+    }
+
+    /// Takes the whole slab, so that any two allocations overlap.
+    fn allocate(&self, stream: RawStream) -> Result<Pointer, (i32, String)> {
+        let mut pointer = null_mut();
+        // SAFETY: the simulation checks streams, and the error's text is copied at once.
+        unsafe {
+            match cuslab_allocate(self.handle, SLAB, 0, stream.as_ptr(), &mut pointer) {
+                0 => Ok(pointer),
+                code => Err((code, CStr::from_ptr(cuslab_last_error()).to_str().unwrap().into())),
+            }
+        }
+    }
+
+    fn write(&self, pointer: Pointer, stream: RawStream) {
+        self.gpu.fill(stream, pointer.addr() as u64, 1, SLAB).unwrap();
+    }
+
+    fn mark_used(&self, pointer: Pointer, stream: RawStream) {
+        // SAFETY: the simulation checks streams, and only this thread has the allocation.
+        assert_eq!(unsafe { cuslab_mark_used(self.handle, pointer, stream.as_ptr()) }, 0);
+    }
+
+    fn free(&self, pointer: Pointer, stream: RawStream) {
+        // SAFETY: the simulation checks streams, and reports an unordered use as a race.
+        assert_eq!(unsafe { cuslab_deallocate(self.handle, pointer, SLAB, stream.as_ptr()) }, 0);
+    }
+
+    fn races_on_reuse(&self, stream: RawStream) -> usize {
+        let pointer = self.allocate(stream).unwrap();
+        self.write(pointer, stream);
+        self.free(pointer, stream);
+        self.gpu.races().len()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let shutdown = self.pool.shutdown();
+        assert!(shutdown.is_ok() || std::thread::panicking(), "{shutdown:?}");
+    }
+}
+
+#[test]
+fn c_gets_what_rust_frees_and_only_after_its_work() {
+    let shared = Shared::new();
+    let buffer = shared.pool.allocate_zeroed::<u8>(SLAB).unwrap();
+    let stream = shared.gpu.create_stream();
+    let (code, text) = shared.allocate(stream).unwrap_err();
+    assert!(code == OUT_OF_MEMORY && text.contains("(full)"), "{code}: {text}");
+    drop(buffer);
+    assert_eq!(shared.races_on_reuse(stream), 0);
+}
+
+#[test]
+fn a_stream_with_a_destroyed_ones_handle_waits_for_it() {
+    let shared = Shared::new();
+    let first = shared.gpu.create_stream();
+    assert_eq!(shared.races_on_reuse(first), 0);
+    shared.gpu.destroy_stream(first).unwrap();
+    let second = shared.gpu.create_stream();
+    assert_eq!(second, first);
+    assert_eq!(shared.races_on_reuse(second), 0);
+}
+
+#[test]
+fn a_use_on_another_stream_races_unless_it_is_marked() {
+    for marked in [true, false] {
+        let shared = Shared::new();
+        let (home, other) = (shared.gpu.create_stream(), shared.gpu.create_stream());
+        let pointer = shared.allocate(home).unwrap();
+        shared.write(pointer, other);
+        if marked {
+            shared.mark_used(pointer, other);
+        }
+        shared.free(pointer, home);
+        assert_eq!(shared.races_on_reuse(home) == 0, marked);
+    }
+}
+
+#[test]
+fn a_mark_on_an_attached_stream_covers_work_up_to_the_free() {
+    let shared = Shared::new();
+    let (home, other) = (shared.gpu.create_stream(), shared.gpu.create_stream());
+    // SAFETY: the stream is never destroyed.
+    assert_eq!(unsafe { cuslab_attach_stream(shared.handle, other.as_ptr()) }, 0);
+    let pointer = shared.allocate(home).unwrap();
+    shared.mark_used(pointer, other);
+    shared.write(pointer, other);
+    shared.free(pointer, home);
+    assert_eq!(shared.races_on_reuse(home), 0);
+}
+
+#[test]
+fn a_capturing_stream_is_refused_and_its_capture_survives() {
+    let shared = Shared::new();
+    let stream = shared.gpu.create_stream();
+    shared.gpu.begin_capture(stream).unwrap();
+    assert_eq!(shared.allocate(stream).unwrap_err().0, CAPTURING);
+    shared.gpu.end_capture(stream).unwrap();
+}
+
+#[test]
+fn a_panic_becomes_an_error() {
+    let shared = Shared::new();
+    shared.pool.set_out_of_memory_handler(|_| panic!("no room\0here"));
+    let buffer = shared.pool.allocate::<u8>(1).unwrap();
+    let refusal = shared.allocate(RawStream::LEGACY).unwrap_err();
+    assert_eq!(refusal, (INTERNAL, r"a panic was caught: no room\0here".into()));
+    drop(buffer);
+    assert_eq!(shared.races_on_reuse(RawStream::LEGACY), 0);
+}
