@@ -6,7 +6,7 @@ use super::script::{Operation, Script};
 use super::{Allocator, Result};
 
 /// Ends a setup that an allocator would take minutes over.
-const SETUP_LIMIT: Duration = Duration::from_secs(3);
+const SETUP_LIMIT: Duration = Duration::from_secs(5);
 
 /// A script in progress on an allocator.
 pub struct Player<'a, A: Allocator> {

@@ -1,0 +1,119 @@
+//! RMM's resources, through the harness in `rmm.cpp`.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
+use std::sync::Arc;
+
+use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUstream;
+use libloading::Library;
+
+use crate::contenders::{Addressed, Streams};
+use crate::workloads::{Result, SLAB_BYTES};
+
+type Text = unsafe extern "C" fn() -> *const c_char;
+
+pub struct Harness {
+    /// Never unloaded, since RMM leaves thread-local destructors behind.
+    library: &'static Library,
+}
+
+impl Harness {
+    pub fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join("libharness.so");
+        // SAFETY: it is our own harness, whose initialisers have no preconditions.
+        let library = unsafe { Library::new(&path) }.map_err(|error| {
+            let cause = std::error::Error::source(&error).unwrap_or(&error);
+            format!("can't load RMM's harness ({cause}); benches/peers/build.sh builds it")
+        })?;
+        Ok(Self { library: Box::leak(Box::new(library)) })
+    }
+
+    pub fn rmm_version(&self) -> Result<String> {
+        // SAFETY: that is its signature in `rmm.cpp`, and it returns a literal.
+        Ok(unsafe { read(self.function("harness_rmm_version")?) })
+    }
+
+    /// `kind` is one of the resources that `rmm.cpp` exports.
+    pub fn resource(&self, kind: &str, streams: Streams) -> Result<Resource> {
+        // SAFETY: each function is given its signature in `rmm.cpp`.
+        unsafe {
+            let create: unsafe extern "C" fn(usize) -> *mut c_void =
+                self.function(&format!("{kind}_create"))?;
+            let resource = Resource {
+                allocate: self.function(&format!("{kind}_allocate"))?,
+                free: self.function(&format!("{kind}_free"))?,
+                destroy: self.function(&format!("{kind}_destroy"))?,
+                last_error: self.function("harness_last_error")?,
+                handle: create(SLAB_BYTES),
+                streams,
+            };
+            if resource.handle.is_null() { Err(resource.error()) } else { Ok(resource) }
+        }
+    }
+
+    /// # Safety
+    /// `F` is the function's type.
+    unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller vouches for the type, and the library stays loaded.
+        Ok(*unsafe { self.library.get::<F>(name) }?)
+    }
+}
+
+/// # Safety
+/// `text` returns a C string that lasts until this thread's next call to the harness.
+unsafe fn read(text: Text) -> String {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text()) }.to_string_lossy().into_owned()
+}
+
+pub struct Resource {
+    handle: *mut c_void,
+    allocate: unsafe extern "C" fn(*mut c_void, CUstream, usize) -> u64,
+    free: unsafe extern "C" fn(*mut c_void, CUstream, u64, usize),
+    destroy: unsafe extern "C" fn(*mut c_void),
+    last_error: Text,
+    streams: Streams,
+}
+
+// SAFETY: RMM's pool, arena and binning resources are thread-safe.
+unsafe impl Sync for Resource {}
+
+impl Resource {
+    #[cold]
+    fn error(&self) -> Box<dyn std::error::Error + Send + Sync> {
+        // SAFETY: it returns this thread's message, which only a later failure replaces.
+        unsafe { read(self.last_error) }.into()
+    }
+}
+
+impl Addressed for Resource {
+    const OWNS_ITS_BLOCKS: bool = true;
+
+    fn streams(&self) -> &Streams {
+        &self.streams
+    }
+
+    #[inline(always)]
+    fn take(&self, stream: &Arc<CudaStream>, bytes: usize) -> Result<u64> {
+        // SAFETY: the resource and the stream are alive.
+        match unsafe { (self.allocate)(self.handle, stream.cu_stream(), bytes) } {
+            0 => Err(self.error()),
+            address => Ok(address),
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn give(&self, stream: &Arc<CudaStream>, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the block.
+        unsafe { (self.free)(self.handle, stream.cu_stream(), address, bytes) };
+        Ok(())
+    }
+}
+
+impl Drop for Resource {
+    fn drop(&mut self) {
+        // SAFETY: the handle is null or came from the matching `create`, and is not used again.
+        unsafe { (self.destroy)(self.handle) }
+    }
+}

@@ -1,0 +1,120 @@
+//! The project's speed targets, judged from the results. One whose rows were not run is left out.
+
+use crate::copies::TRANSFERS;
+use crate::costs::STARTUP;
+use crate::results::{CUSLAB, Results, Table, row};
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtLeast(f64),
+    Above(f64),
+    AtMost(f64),
+    Below(f64),
+}
+
+pub struct Verdict {
+    pub workload: String,
+    pub value: f64,
+    pub unit: &'static str,
+    /// What the value means.
+    pub meaning: String,
+    pub bound: Bound,
+}
+
+impl Verdict {
+    pub fn is_met(&self) -> bool {
+        match self.bound {
+            Bound::AtLeast(limit) => self.value >= limit,
+            Bound::Above(limit) => self.value > limit,
+            Bound::AtMost(limit) => self.value <= limit,
+            Bound::Below(limit) => self.value < limit,
+        }
+    }
+}
+
+pub fn judge(results: &Results) -> Vec<Verdict> {
+    use Bound::*;
+    use Table::*;
+    let verdict = |workload: &str, value: Option<f64>, unit, meaning: &str, bound| {
+        Some(Verdict {
+            workload: workload.into(),
+            value: value?,
+            unit,
+            meaning: meaning.into(),
+            bound,
+        })
+    };
+    let lead_as = |workload: &str, table, row, bound| {
+        let (lead, peer) = results.lead(table, row)?;
+        verdict(workload, Some(lead), "×", &format!("the speed of {peer}"), bound)
+    };
+    let lead = |table, row, bound| lead_as(row, table, row, bound);
+    let ours = |table, row| results.median(table, row, CUSLAB);
+    let ratio = |one: Option<f64>, other: Option<f64>| Some(one? / other?);
+
+    let logs = results.rows(WarmLogs);
+    let worst_log = logs
+        .iter()
+        .filter_map(|&log| Some((log, results.lead(WarmLogs, log)?.0)))
+        .filter(|&(log, _)| log != row::MEAN)
+        .min_by(|one, other| one.1.total_cmp(&other.1));
+    let arena = results.lead(Synthetic, row::PAIR).and_then(|(_, peer)| {
+        let lead = ratio(results.median(Synthetic, row::PAIR, peer), ours(Calls, row::ARENA));
+        verdict(row::ARENA, lead, "×", &format!("the speed of a pair on {peer}"), AtLeast(20.0))
+    });
+    let million = ratio(ours(Synthetic, row::MILLION), ours(Synthetic, row::CHURNS[0]));
+    let scaling = ratio(ours(Threads, row::OWN_STREAMS), ours(Threads, row::ONE_THREAD));
+    let overlap = ratio(ours(Overlap, row::ALLOCATING), ours(Overlap, row::BEFOREHAND));
+    let startup = results.median(Startup, row::STARTUP, STARTUP[2]);
+    let pinned = results
+        .rows(Transfers)
+        .into_iter()
+        .filter_map(|row| {
+            let rate = |column| results.median(Transfers, row, column);
+            ratio(rate(TRANSFERS[0]), rate(TRANSFERS[1]))
+        })
+        .min_by(f64::total_cmp);
+    let books =
+        |row, limit| verdict(row, ours(Bookkeeping, row), " B", "of host memory", Below(limit));
+
+    [
+        lead_as("logs, geometric mean", WarmLogs, row::MEAN, AtLeast(4.0)),
+        worst_log.and_then(|(log, _)| {
+            lead_as(&format!("the worst log, {log}"), WarmLogs, log, AtLeast(2.0))
+        }),
+        lead(Synthetic, row::PAIR, AtLeast(3.0)),
+        lead(Synthetic, row::CHURNS[0], AtLeast(3.0)),
+        lead(Synthetic, row::CHURNS[1], AtLeast(3.0)),
+        lead(Synthetic, row::CHURNS[2], AtLeast(3.0)),
+        verdict(row::MILLION, million, "×", "the time of cuslab's churn 100", AtMost(3.0)),
+        lead(Threads, row::OWN_STREAMS, AtLeast(50.0)),
+        verdict(row::OWN_STREAMS, scaling, "×", "the speed of cuslab's one thread", AtLeast(6.0)),
+        lead(Threads, row::ONE_STREAM, Above(1.0)),
+        lead(Calls, row::HANDOVER, Above(1.0)),
+        lead(Calls, row::TAIL, Above(1.0)),
+        arena,
+        lead(Launches, row::LAUNCHES[0], AtLeast(1.0)),
+        lead(Launches, row::LAUNCHES[1], AtLeast(1.0)),
+        verdict(
+            "stream overlap",
+            overlap,
+            "×",
+            "the time with buffers made beforehand",
+            AtMost(1.05),
+        ),
+        verdict("start-up", startup, " µs", "beyond the driver's allocation", Below(1000.0)),
+        books(row::EMPTY_POOL, 2e6),
+        books(row::BLOCKS[0], 64.0),
+        books(row::BLOCKS[1], 64.0),
+        verdict(
+            "the worst pinned transfer",
+            pinned,
+            "×",
+            "the speed of a plain copy",
+            AtLeast(0.95),
+        ),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
