@@ -11,6 +11,7 @@ mod roots;
 mod runs;
 #[cfg(test)]
 mod tests;
+mod treap;
 mod tree;
 
 use std::ops::Range;

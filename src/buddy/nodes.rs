@@ -30,8 +30,8 @@ pub(super) struct Node {
     pub before: RunId,
     /// For a recycled node, the next recycled one.
     pub after: RunId,
-    /// Smaller and larger runs of the same bin; meaningful only while this one is in a bin.
-    pub children: [RunId; 2],
+    /// Its two neighbours in a bin's list, or children in its treap; meaningful only while this one is in a bin.
+    pub links: [RunId; 2],
     /// The heap's clock when this run was taken; meaningful only while it is used.
     pub born: u32,
     pub state: State,
@@ -62,7 +62,7 @@ impl Nodes {
             len,
             before: other,
             after: other,
-            children: [RunId::NONE; 2],
+            links: [RunId::NONE; 2],
             born: 0,
             state,
         };

@@ -246,10 +246,11 @@ impl Runs {
             }
             previous = id;
         }
-        free.sort_by_key(|&id| (id == self.top, self.nodes[id].len, self.nodes[id].start));
         let mut listed = Vec::new();
         self.for_each_free(|id| listed.push(id));
-        require(listed == free, "the bins disagree with the free runs")?;
+        let in_order = listed.is_sorted_by_key(|&id| (id == self.top, self.nodes[id].len));
+        listed.sort_unstable_by_key(|&id| self.nodes[id].start);
+        require(in_order && listed == free, "the bins disagree with the free runs")?;
         require(absent == self.absent.len(), "a listed run is not absent")?;
         Ok(held)
     }

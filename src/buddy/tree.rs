@@ -12,13 +12,13 @@ pub(super) struct Tree {
     /// Bit `i` of `free[k]` says that block `i` of order `k` is free and its buddy is not.
     free: [BitArray<u64>; ROOT_ORDER + 1],
     /// Bit `k` is set exactly when `free[k]` has a bit set.
-    orders: u8,
+    orders: u32,
 }
 
 impl Tree {
     pub fn unused() -> Self {
         let mut tree = Self { free: [BitArray::ZERO; ROOT_ORDER + 1], orders: 0 };
-        tree.mark(ROOT_ORDER, 0, true);
+        tree.put(ROOT_ORDER, 0);
         tree
     }
 
@@ -36,14 +36,16 @@ impl Tree {
     /// Splits the smallest free block that has this order or more, and returns its first grain.
     #[inline(always)]
     pub fn split(&mut self, order: usize) -> u8 {
-        let mut found = order + (self.orders >> order).trailing_zeros() as usize;
-        let mut index = self.free[found].into_inner().trailing_zeros() as usize;
-        self.mark(found, index, false);
-        while found > order {
-            (found, index) = (found - 1, index * 2);
-            self.mark(found, index + 1, true);
+        let found = order + (self.orders >> order).trailing_zeros() as usize;
+        let index = self.free[found].data.trailing_zeros() as usize;
+        self.take(found, index);
+        // Each halving frees an upper half, in an order that had no free block.
+        let first = index << found;
+        for lower in order..found {
+            self.free[lower] = BitArray::new(2 << (first >> lower));
         }
-        (index << order) as u8
+        self.orders |= (1 << found) - (1 << order);
+        first as u8
     }
 
     /// Frees any range of grains: one block, or what a shrunk block kept or gave up.
@@ -59,18 +61,24 @@ impl Tree {
 
     #[inline(always)]
     fn coalesce(&mut self, mut order: usize, mut index: usize) {
-        while order < ROOT_ORDER && self.free[order][index ^ 1] {
-            self.mark(order, index ^ 1, false);
+        // The whole root has no buddy, so this stops there at the latest.
+        while self.free[order].data & 1 << (index ^ 1) != 0 {
+            self.take(order, index ^ 1);
             (order, index) = (order + 1, index / 2);
         }
-        self.mark(order, index, true);
+        self.put(order, index);
     }
 
     #[inline(always)]
-    fn mark(&mut self, order: usize, index: usize, free: bool) {
-        self.free[order].set(index, free);
-        let any = self.free[order].into_inner() != 0;
-        self.orders = self.orders & !(1 << order) | u8::from(any) << order;
+    fn put(&mut self, order: usize, index: usize) {
+        self.free[order].data |= 1 << index;
+        self.orders |= 1 << order;
+    }
+
+    #[inline(always)]
+    fn take(&mut self, order: usize, index: usize) {
+        self.free[order].data &= !(1 << index);
+        self.orders &= !(u32::from(self.free[order].data == 0) << order);
     }
 
     /// The number of free blocks, and their grains.

@@ -55,7 +55,8 @@ impl<T: Pod, M> Buffer<T, M> {
         {
             return Ok(Self::from_allocation(allocation, len));
         }
-        Self::allocate_as_wished(lane, len, Wish::plain(align_of::<T>()))
+        let allocation = Allocation::new(lane, len, size_of::<T>(), Wish::plain(align_of::<T>()))?;
+        Ok(Self::from_allocation(allocation, len))
     }
 
     #[inline(never)]

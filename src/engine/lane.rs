@@ -97,6 +97,13 @@ impl LaneRef {
         Self(self.0)
     }
 
+    /// # Safety
+    /// A reference to this lane was counted and then forgotten, and this takes its place.
+    #[inline(always)]
+    pub(super) unsafe fn already_counted(&self) -> Self {
+        Self(self.0)
+    }
+
     /// A reference to a listed lane, given its locked `state`, unless it is retiring.
     pub(super) fn to_listed(lane: &Arc<Lane>, state: &mut LaneState) -> Option<Self> {
         let pointer =

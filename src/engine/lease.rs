@@ -49,25 +49,15 @@ impl Lease {
     /// The fast path in: one lock, and no driver call.
     #[inline(always)]
     pub fn from_own_memory(lane: &LaneRef, bytes: usize) -> Option<Self> {
-        let len = lane.fit.granted_bytes(bytes).filter(|&len| len != 0)? as u64;
-        let mut state = lane.lock();
-        let (block, offset) = state.stock.heap.allocate(len)?;
-        let address = state.bases.address(offset);
-        state.count_allocation(bytes, len);
-        Some(Self { lane: lane.share(&mut state), block: Some(block), address, bytes })
+        let (block, address) = take_counted(lane, bytes)?;
+        // SAFETY: `take_counted` has counted this reference, for nothing else.
+        Some(Self { lane: unsafe { lane.already_counted() }, block: Some(block), address, bytes })
     }
 
     /// The fast path out, for a block that only its own lane's stream has used.
     #[inline(always)]
     pub fn free(self) {
-        let Self { lane, block, bytes, .. } = self;
-        lane.drop_after(|state| {
-            if let Some(block) = block {
-                state.tally.used -= state.stock.heap.free(block);
-                state.tally.requested -= bytes as u64;
-                state.tally.live -= 1;
-            }
-        });
+        give_back(self.lane, self.block, self.bytes);
     }
 
     pub fn empty(lane: &LaneRef) -> Self {
@@ -144,6 +134,28 @@ impl Lease {
         drop(state);
         Held { lease: self, extent }
     }
+}
+
+/// These two hold the allocator's inlined code once, and pass all that they need in registers.
+#[inline(never)]
+fn take_counted(lane: &LaneRef, bytes: usize) -> Option<(Block, u64)> {
+    let len = lane.fit.granted_bytes(bytes).filter(|&len| len != 0)? as u64;
+    let mut state = lane.lock();
+    let (block, offset) = state.stock.heap.allocate(len)?;
+    state.count_allocation(bytes, len);
+    std::mem::forget(lane.share(&mut state));
+    Some((block, state.bases.address(offset)))
+}
+
+#[inline(never)]
+fn give_back(lane: LaneRef, block: Option<Block>, bytes: usize) {
+    lane.drop_after(|state| {
+        if let Some(block) = block {
+            state.tally.used -= state.stock.heap.free(block);
+            state.tally.requested -= bytes as u64;
+            state.tally.live -= 1;
+        }
+    });
 }
 
 /// A block whose buffer is gone. Like a lease, it must be ended by one of its methods.
