@@ -61,6 +61,9 @@ pub enum Error {
     ForeignCapture(RawStream),
     /// What is named here can't be done during a capture.
     Capturing(&'static str),
+    /// A buffer that was allocated in a capture, where its block had an earlier use, was written
+    /// before the graph ran.
+    GraphInput,
     /// The pool was made before a `fork`, and this is the child.
     Forked,
     /// The pool has been shut down.
@@ -171,7 +174,9 @@ impl fmt::Display for Error {
                 stream.handle()
             ),
             Self::Capturing(what) => write!(f, "{what} is not possible during a graph capture"),
-            Self::Forked => f.write_str(
+            Self::GraphInput => f.write_str("this buffer was allocated in a capture, whose graph would overwrite it: allocate a \
+                 graph's inputs before the capture"),
+Self::Forked => f.write_str(
                 "a forked child can't use its parent's pool or CUDA context: start the child with \
                  exec (Python's \"spawn\"), or fork before the first pool is made",
             ),

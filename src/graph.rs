@@ -15,7 +15,9 @@ impl Stream {
     /// graph with what `body` returned.
     ///
     /// `body` may allocate, use and drop buffers. A block that it drops is reused within the
-    /// capture if it also allocated it. Calls that would block on this stream fail, as does work
+    /// capture if it also allocated it, so allocate the graph's inputs beforehand.
+    ///
+    /// Calls that would block on this stream fail, as does work
     /// from other threads, and the capture stays valid. Work on other streams, including a method
     /// of a buffer whose own stream is another, is not captured and runs as usual.
     ///

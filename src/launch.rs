@@ -144,7 +144,7 @@ impl<'a> LaunchBuilder<'a> {
     fn add<T, M>(&mut self, memory: &'a Slice<T, M>, access: Access, passed: bool) -> &mut Self {
         self.arguments.push(Argument::Memory {
             address: memory.start(),
-            bytes: memory.byte_len(),
+            bytes: memory.size_bytes(),
             access,
             passed,
         });

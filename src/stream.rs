@@ -25,7 +25,7 @@ pub struct Stream {
 impl Stream {
     /// Blocks the host until all the work queued here has run.
     pub fn synchronize(&self) -> Result<()> {
-        drop(self.lane.begin_live_work("waiting for the stream")?);
+        let _work = self.lane.begin_live_work("waiting for the stream")?;
         self.lane.timeline.synchronize()
     }
 

@@ -7,6 +7,7 @@
 mod bins;
 mod fit;
 mod nodes;
+mod recent;
 mod roots;
 mod runs;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::ops::Range;
 pub use fit::Fit;
 pub(crate) use fit::GRAIN;
 pub(crate) use nodes::RunId;
+use recent::Recent;
 pub(crate) use roots::RootId;
 use roots::Roots;
 use runs::Runs;
@@ -43,11 +45,13 @@ pub(crate) struct Holdings {
 pub(crate) struct Heap {
     runs: Runs,
     roots: Roots,
+    /// These are still used blocks to `runs` and `roots`.
+    recent: Recent,
 }
 
 /// Whether a length is served by buddy blocks. Only exact ones are, so that rounding wastes nothing.
 #[inline(always)]
-pub(crate) fn prefers_root(len: u64) -> bool {
+fn prefers_root(len: u64) -> bool {
     len < ROOT_BYTES && len & (len - 1) == 0
 }
 
@@ -58,12 +62,15 @@ fn order_of(len: u64) -> usize {
 
 impl Heap {
     pub fn new(fit: Fit) -> Self {
-        Self { runs: Runs::new(fit), roots: Roots::new() }
+        Self { runs: Runs::new(fit), roots: Roots::new(), recent: Recent::new() }
     }
 
     /// Returns a block and its offset.
     #[inline(always)]
     pub fn allocate(&mut self, len: u64) -> Option<(Block, u64)> {
+        if let Some(found) = self.recent.pop(len) {
+            return Some(found);
+        }
         if prefers_root(len) {
             let order = (len / GRAIN).trailing_zeros() as usize;
             if let Some(root) = self.roots.with_room(order).or_else(|| self.add_root()) {
@@ -74,6 +81,16 @@ impl Heap {
         }
         let run = self.runs.allocate(len)?;
         Some((Block::Run(run), self.runs.range(run).start))
+    }
+
+    /// Frees a block whose length is likely to be asked for again, and returns that length.
+    #[inline(always)]
+    pub fn recycle(&mut self, block: Block) -> u64 {
+        let Range { start, end } = self.range(block);
+        if !self.recent.push(block, start, end - start) {
+            self.free(block);
+        }
+        end - start
     }
 
     /// Returns the block's length.
@@ -96,6 +113,7 @@ impl Heap {
         }
     }
 
+    #[inline(always)]
     pub fn range(&self, block: Block) -> Range<u64> {
         match block {
             Block::Run(run) => self.runs.range(run),
@@ -118,8 +136,11 @@ impl Heap {
         }
     }
 
-    /// Turns the unused root, if there is one, back into a free run.
-    pub fn release_unused_root(&mut self) {
+    /// Coalesces what was kept aside for speed: the recent blocks, and an unused root.
+    pub fn tidy(&mut self) {
+        for block in self.recent.take_all() {
+            self.free(block);
+        }
         if let Some(root) = self.unused_root() {
             self.release_root(root);
         }
@@ -216,6 +237,12 @@ impl Heap {
         })
     }
 
+    /// Takes `len` bytes from any root that has a gap for them, whether or not they are a power of two.
+    pub fn allocate_in_gap(&mut self, len: u64) -> Option<Block> {
+        let root = (len < ROOT_BYTES).then(|| self.roots.with_room(order_of(len)))??;
+        Some(self.take_gap(root, &[], len))
+    }
+
     /// Takes every gap of a partly used root.
     pub fn take_all_gaps(&mut self, root: RootId) -> Vec<Block> {
         std::iter::from_fn(|| {
@@ -225,9 +252,16 @@ impl Heap {
         .collect()
     }
 
-    /// The number of free blocks in roots, and their bytes.
-    pub fn gaps(&self) -> (usize, u64) {
+    /// The blocks that are free but not yet coalesced.
+    pub fn recent_blocks(&self) -> impl Iterator<Item = Block> {
+        self.recent.blocks()
+    }
+
+    /// The number of free blocks that are not free runs, and their bytes.
+    pub fn small_free_blocks(&self) -> (usize, u64) {
         let each = self.roots.not_full().map(|root| self.roots.get(root).tree.free_blocks());
+        let recent = self.recent.blocks().map(|block| self.range(block));
+        let each = each.chain(recent.map(|range| (1, (range.end - range.start) / GRAIN)));
         each.fold((0, 0), |sum, (blocks, grains)| (sum.0 + blocks, sum.1 + grains * GRAIN))
     }
 
@@ -238,7 +272,8 @@ impl Heap {
         }
         let held = self.runs.check()?;
         let used = held.iter().filter(|(_, free)| !free).map(|(run, _)| run.end - run.start);
-        let used_bytes = used.sum::<u64>().checked_sub(self.gaps().1).ok_or("a root has no run")?;
+        let used_bytes =
+            used.sum::<u64>().checked_sub(self.small_free_blocks().1).ok_or("a root has no run")?;
         Ok(Holdings { ranges: held.into_iter().map(|(run, _)| run).collect(), used_bytes })
     }
 }

@@ -63,14 +63,18 @@ fn churn(fit: Fit, slab: u64, smallest: u64, seed: u64) {
                 block = tail;
             }
             shadow.flip(&heap.range(block), false);
-            heap.free(block);
+            if smallest < ROOT_BYTES {
+                heap.recycle(block)
+            } else {
+                heap.free(block)
+            };
         }
         assert_eq!(heap.check().unwrap().used_bytes, shadow.used_bytes(), "seed {seed}");
     }
     for block in live {
         heap.free(block);
     }
-    heap.release_unused_root();
+    heap.tidy();
     let mut runs = 0;
     heap.for_each_free_run(|_, _| runs += 1);
     assert_eq!(runs, if fit == Fit::Tight { 1 } else { slab.count_ones() });

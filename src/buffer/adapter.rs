@@ -34,6 +34,8 @@ struct Link<'a> {
 ///
 /// Use it on that stream; in cudarc's launch builder that is part of the launch's contract. Other
 /// calls notice a different stream and stay safe, at the cost of a wait for the whole context.
+/// A capture keeps the memory only if cudarc is handed the adapter within it, so don't begin one on
+/// the stream while a cudarc call or builder is using it.
 /// cudarc's `memcpy_dtoh` copies the *host* slice's length, unchecked: prefer [`Stream::copy`].
 ///
 /// ```no_run

@@ -1,5 +1,7 @@
 //! Lending buffers of any element types to a compaction.
 
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
 use bytemuck::Pod;
 
 use super::owned::Buffer;
@@ -8,8 +10,8 @@ use crate::engine::{Allocation, Compaction};
 use crate::error::Result;
 use crate::stream::Stream;
 
-/// What can be lent to [`Stream::compact`]: a [`Buffer`], a [`Spillable`], or an `Option`, `Vec` or
-/// array of them.
+/// What can be lent to [`Stream::compact`]: a [`Buffer`], a [`Spillable`], or a standard
+/// collection of them.
 pub trait Movable {
     /// Adds the buffers in `self` to `lent`. A struct of buffers implements it by calling it on each.
     fn lend<'a>(&'a mut self, lent: &mut Lent<'a>);
@@ -37,16 +39,29 @@ impl<T: Pod> Movable for Spillable<T> {
 }
 
 macro_rules! lend_each {
-    ($([$($generics:tt)*] $collection:ty),*) => {$(
+    ($each:ident: $([$($generics:tt)*] $collection:ty),*) => {$(
         impl<B: Movable, $($generics)*> Movable for $collection {
             fn lend<'a>(&'a mut self, lent: &mut Lent<'a>) {
-                self.iter_mut().for_each(|each| each.lend(lent));
+                self.$each().for_each(|each| each.lend(lent));
             }
         }
     )*};
 }
 
-lend_each!([] Option<B>, [] Vec<B>, [] std::collections::VecDeque<B>, [const N: usize] [B; N]);
+lend_each!(iter_mut: [] Option<B>, [] Vec<B>, [] VecDeque<B>, [] [B], [const N: usize] [B; N]);
+lend_each!(values_mut: [K, S] HashMap<K, B, S>, [K] BTreeMap<K, B>);
+
+impl<B: Movable + ?Sized> Movable for &mut B {
+    fn lend<'a>(&'a mut self, lent: &mut Lent<'a>) {
+        (**self).lend(lent);
+    }
+}
+
+impl<B: Movable + ?Sized> Movable for Box<B> {
+    fn lend<'a>(&'a mut self, lent: &mut Lent<'a>) {
+        (**self).lend(lent);
+    }
+}
 
 impl Stream {
     /// Slides the lent buffers together with copies queued on this stream, so that the free memory

@@ -24,13 +24,13 @@ impl<T: Pod> Slice<T> {
 
 /// The caller has `to` borrowed exclusively.
 fn fill<T: Pod>(lane: &LaneRef, to: &Slice<T>, value: T) -> Result<()> {
-    if to.byte_len() == 0 {
+    if to.size_bytes() == 0 {
         return Ok(());
     }
     let work = lane.begin_work()?;
     to.use_in(&work, Access::Write)?;
     // SAFETY: the slice is a whole number of elements, and its write was just ordered and noted.
-    unsafe { repeat(&work, to.start(), to.byte_len(), bytemuck::bytes_of(&value)) }
+    unsafe { repeat(&work, to.start(), to.size_bytes(), bytemuck::bytes_of(&value)) }
 }
 
 /// # Safety

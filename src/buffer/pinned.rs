@@ -31,7 +31,7 @@ impl<T: Pod> Slice<T, Pinned> {
     fn for_the_cpu(&self, access: Access) -> Result<NonNull<[T]>> {
         self.allocation().use_on_host(self.byte_range(), access)?;
         let start = NonNull::new(std::ptr::with_exposed_provenance_mut(self.start() as usize));
-        let start = start.filter(|_| self.byte_len() > 0).unwrap_or(NonNull::dangling());
+        let start = start.filter(|_| self.size_bytes() > 0).unwrap_or(NonNull::dangling());
         Ok(NonNull::slice_from_raw_parts(start, self.len()))
     }
 }
@@ -80,6 +80,6 @@ impl Stream {
     }
 
     fn stage(&self, bytes: usize, device: &Slice<u8>) -> Result<HostBuffer<u8>> {
-        Request::new(self.host_lane(), bytes).label("staging").wiped_like(device).allocate()
+        Request::new(self.host_lane(), bytes).label("staging").like(device).allocate()
     }
 }

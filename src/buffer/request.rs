@@ -48,8 +48,7 @@ impl Stream {
     /// must grow.
     #[track_caller]
     pub fn to_host<T: Pod>(&self, from: &Slice<T>) -> Result<HostBuffer<T>> {
-        let to =
-            Request::<T, Pinned>::new(self.host_lane(), from.len()).wiped_like(from).allocate()?;
+        let to = Request::<T, Pinned>::new(self.host_lane(), from.len()).like(from).allocate()?;
         copy_all::<T>(&self.lane, to.source(), from.source()).map(|()| to)
     }
 }
@@ -58,7 +57,7 @@ impl<T: Pod> Slice<T> {
     /// Queues a copy to a new buffer on the same stream. It does not block.
     #[track_caller]
     pub fn try_clone(&self) -> Result<Buffer<T>> {
-        Request::new(self.allocation().stream(), self.len()).copy_of(self)
+        Request::<T>::new(self.allocation().stream(), self.len()).copy_of(self)
     }
 
     /// [`Stream::to_host`] on the buffer's own stream.
@@ -132,10 +131,12 @@ impl<'a, T: Pod, M> Request<'a, T, M> {
         Buffer::allocate_as_wished(self.lane, self.len, self.wish)
     }
 
-    /// A copy of what is wiped is wiped too.
-    pub(super) fn wiped_like(mut self, source: &(impl Source<T> + ?Sized)) -> Self {
-        self.wish.wipe |=
-            source.source().pooled.is_some_and(|(allocation, _)| allocation.is_wiped_on_free());
+    /// A copy is wiped if its source is, and has its label unless it was given one.
+    pub(super) fn like(mut self, source: &(impl Source<T> + ?Sized)) -> Self {
+        if let Some((allocation, _)) = source.source().pooled {
+            self.wish.wipe |= allocation.is_wiped_on_free();
+            self.wish.origin.label = self.wish.origin.label.or_else(|| allocation.label());
+        }
         self
     }
 }
@@ -152,8 +153,26 @@ impl<T: Pod> Request<'_, T> {
     pub fn copy_of(self, source: &(impl Source<T> + ?Sized)) -> Result<Buffer<T>> {
         require_equal_lengths(self.len, source.source().len)?;
         let lane = self.lane;
-        let buffer = self.wiped_like(source).allocate()?;
+        let buffer = self.like(source).allocate()?;
         copy_all::<T>(lane, buffer.source(), source.source()).map(|()| buffer)
+    }
+}
+
+impl<T: Pod> Request<'_, T, Pinned> {
+    /// Allocates and zeroes. It blocks as [`Slice::as_mut_slice`] does.
+    pub fn zeroed(self) -> Result<HostBuffer<T>> {
+        let mut buffer = self.allocate()?;
+        buffer.as_mut_slice()?.fill(T::zeroed());
+        Ok(buffer)
+    }
+
+    /// Allocates, and copies in `source`, which has the length asked for. It blocks as
+    /// [`Slice::as_mut_slice`] does.
+    pub fn copy_of(self, source: &[T]) -> Result<HostBuffer<T>> {
+        require_equal_lengths(self.len, source.len())?;
+        let mut buffer = self.allocate()?;
+        buffer.as_mut_slice()?.copy_from_slice(source);
+        Ok(buffer)
     }
 }
 

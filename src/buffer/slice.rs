@@ -116,7 +116,7 @@ impl<T, M> Slice<T, M> {
 
     /// The size of the elements in bytes.
     #[inline]
-    pub fn byte_len(&self) -> usize {
+    pub fn size_bytes(&self) -> usize {
         self.len() * size_of::<T>()
     }
 
@@ -146,7 +146,7 @@ impl<T, M> Slice<T, M> {
     #[inline]
     pub(crate) fn byte_range(&self) -> Range<usize> {
         let offset = self.region.locate().1;
-        offset..offset + self.byte_len()
+        offset..offset + self.size_bytes()
     }
 
     #[inline]

@@ -25,7 +25,11 @@ use crate::stream::Stream;
 /// # Ok::<(), cuslab::Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Spillable<T>(Place<T>);
+pub struct Spillable<T> {
+    place: Place<T>,
+    /// What the device buffer was aligned to.
+    align: usize,
+}
 
 #[derive(Debug)]
 enum Place<T> {
@@ -36,7 +40,7 @@ enum Place<T> {
 impl<T: Pod> Spillable<T> {
     /// The buffer, if it is on the device.
     pub fn on_device(&self) -> Option<&Buffer<T>> {
-        match &self.0 {
+        match &self.place {
             Place::Device(buffer) => Some(buffer),
             Place::Host(_) => None,
         }
@@ -44,7 +48,7 @@ impl<T: Pod> Spillable<T> {
 
     /// The buffer, if it is on the device, to write or to lend to a compaction.
     pub fn on_device_mut(&mut self) -> Option<&mut Buffer<T>> {
-        match &mut self.0 {
+        match &mut self.place {
             Place::Device(buffer) => Some(buffer),
             Place::Host(_) => None,
         }
@@ -52,7 +56,7 @@ impl<T: Pod> Spillable<T> {
 
     /// The buffer, if it is on the host.
     pub fn on_host(&self) -> Option<&HostBuffer<T>> {
-        match &self.0 {
+        match &self.place {
             Place::Device(_) => None,
             Place::Host(buffer) => Some(buffer),
         }
@@ -62,8 +66,12 @@ impl<T: Pod> Spillable<T> {
     /// allocated again at once.
     #[track_caller]
     pub fn spill(&mut self) -> Result<bool> {
-        let Place::Device(buffer) = &self.0 else { return Ok(false) };
-        self.0 = Place::Host(buffer.to_host()?);
+        let Place::Device(buffer) = &self.place else { return Ok(false) };
+        // A captured copy would not run, and the data would be lost.
+        let stream = buffer.stream();
+        let _work = stream.lane.begin_live_work("spilling")?;
+        self.align = buffer.allocation().alignment();
+        self.place = Place::Host(stream.to_host(buffer)?);
         Ok(true)
     }
 
@@ -91,10 +99,10 @@ impl<T: Pod> Spillable<T> {
         stream: &Stream,
         make_room: impl FnMut(&OutOfMemory) -> Result<bool>,
     ) -> Result<&mut Buffer<T>> {
-        if let Place::Host(spilled) = &self.0 {
-            self.0 = Place::Device(
-                stream.request(spilled.len()).on_out_of_memory(make_room).copy_of(spilled)?,
-            );
+        if let Place::Host(spilled) = &self.place {
+            let _work = stream.lane.begin_live_work("restoring a spilled buffer")?;
+            let request = stream.request(spilled.len()).align(self.align);
+            self.place = Place::Device(request.on_out_of_memory(make_room).copy_of(spilled)?);
         }
         Ok(self.on_device_mut().expect("it was just restored"))
     }
@@ -102,12 +110,12 @@ impl<T: Pod> Spillable<T> {
 
 impl<T> From<Buffer<T>> for Spillable<T> {
     fn from(buffer: Buffer<T>) -> Self {
-        Self(Place::Device(buffer))
+        Self { place: Place::Device(buffer), align: 1 }
     }
 }
 
 impl<T> From<HostBuffer<T>> for Spillable<T> {
     fn from(buffer: HostBuffer<T>) -> Self {
-        Self(Place::Host(buffer))
+        Self { place: Place::Host(buffer), align: 1 }
     }
 }

@@ -124,7 +124,7 @@ impl<T: Pod, M> Slice<T, M> {
 
     /// How many `U`s these bytes are.
     pub(super) fn len_as<U>(&self) -> Result<usize> {
-        let bytes = self.byte_len();
+        let bytes = self.size_bytes();
         let whole = bytes.is_multiple_of(size_of::<U>());
         if bytes > 0 && !(whole && self.start().is_multiple_of(align_of::<U>() as u64)) {
             return Err(Error::InvalidCast { bytes, to: std::any::type_name::<U>() });

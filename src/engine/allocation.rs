@@ -1,7 +1,9 @@
 //! The untyped bytes behind a buffer, and how a request becomes them.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use super::Engine;
@@ -93,21 +95,18 @@ impl Allocation {
         if fences.is_empty() {
             return Ok(());
         }
-        let wait = || {
-            let _work = lane.begin_live_work("")?;
-            fences.hold_back(&lane.timeline)?;
-            if lane.stream.is_none() { lane.timeline.record_now() } else { Ok(()) }
+        let waited = match lane.timeline.stream().map(|_| lane.begin_live_work("waiting")) {
+            // Neither the host nor our capture can queue a wait, so theirs is left to the first use.
+            None | Some(Err(Error::Capturing(_))) => None,
+            Some(work) => Some(work.and_then(|_work| {
+                fences.hold_back(&lane.timeline)?;
+                if lane.stream.is_none() { lane.timeline.record_now() } else { Ok(()) }
+            })),
         };
-        // Neither the host nor a capture can queue a wait, so theirs is left to the first use.
-        match lane.timeline.stream().map(|_| wait()) {
-            Some(Ok(())) => Ok(()),
-            outcome => {
-                self.record().uses.lock().add_fences(fences);
-                outcome
-                    .filter(|failed| !matches!(failed, Err(Error::Capturing(_))))
-                    .unwrap_or(Ok(()))
-            }
+        if !matches!(waited, Some(Ok(()))) {
+            self.record().uses.lock().add_fences(fences);
         }
+        waited.unwrap_or(Ok(()))
     }
 
     #[inline(always)]
@@ -184,9 +183,24 @@ impl Allocation {
 
     /// Says that the address must stay a multiple of `align`.
     pub fn keep_alignment(&self, align: usize) {
-        if align as u64 > GRAIN {
-            self.flag(Flag::Aligned);
+        if align as u64 > GRAIN && self.can_have_record() {
+            self.record().align_order.fetch_max(align.ilog2() as u8, Relaxed);
         }
+    }
+
+    pub fn alignment(&self) -> usize {
+        let order = self.record.get().map_or(0, |record| record.align_order.load(Relaxed));
+        (1 << order).max(GRAIN as usize)
+    }
+
+    pub fn label(&self) -> Option<Cow<'static, str>> {
+        let mut label = None;
+        if self.can_have_record() {
+            self.engine()
+                .instruments
+                .update(&self.lease, |entry| label = entry.origin.label.clone());
+        }
+        label
     }
 
     /// Says that something may be using the block that the pool can't follow.
@@ -195,9 +209,13 @@ impl Allocation {
     }
 
     fn flag(&self, flag: Flag) {
-        if self.lease.block.is_some() && self.engine().process.is_current() {
+        if self.can_have_record() {
             self.record().set(flag);
         }
+    }
+
+    fn can_have_record(&self) -> bool {
+        self.lease.block.is_some() && self.engine().process.is_current()
     }
 
     pub fn is_wiped_on_free(&self) -> bool {

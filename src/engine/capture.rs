@@ -56,7 +56,12 @@ impl Lane {
     }
 
     pub(super) fn capture_use(&self, record: &Arc<Record>, range: Range<usize>, access: Access) {
-        self.in_own_capture(|capture| capture.list(record, range, access));
+        self.in_own_capture(|capture| {
+            if record.private_to.load(Relaxed) != capture.id {
+                record.private_to.store(0, Relaxed);
+            }
+            capture.list(record, range, access);
+        });
     }
 
     /// The graph keeps what is allocated in it, since its address may reach a kernel in any way.
@@ -69,8 +74,11 @@ impl Lane {
 
     pub(super) fn capture_drop(&self, record: &Arc<Record>) {
         let len = record.remains.lock().as_ref().map_or(0, |(held, _)| length(&held.extent));
-        // Guards and a sanitizer's regions describe one buffer a block.
-        let plain = self.engine.instruments.margins(1) == (0, 0) && !record.has(Flag::Aligned);
+        // Guards and a sanitizer's regions describe one buffer a block, and a secret is wiped only
+        // once the graph is gone.
+        let plain = self.engine.instruments.margins(1) == (0, 0)
+            && record.align_order.load(Relaxed) == 0
+            && !(self.engine.wipe_on_free || record.has(Flag::Wipe));
         if let Some(capture) = self.capture.lock().as_mut() {
             if plain && record.private_to.load(Relaxed) == capture.id {
                 capture.reusable.entry(len).or_default().push(record.clone());
@@ -88,6 +96,7 @@ impl Lane {
         };
         let record = (need.align == GRAIN).then(|| self.in_own_capture(take))???;
         let (held, _) = record.remains.lock().take()?;
+        record.set(Flag::Recycled);
         Some((held.revive(need.bytes), record))
     }
 }
@@ -125,6 +134,7 @@ impl Captured {
         let work = self.lane.begin_live_work("launching a graph")?;
         for (record, range, access) in &self.uses {
             record.refuse_if_poisoned()?;
+            record.clear(Flag::Recycled);
             record.track(&self.lane.timeline, range, *access)?;
         }
         // SAFETY: `uses` keeps every block alive, and each use was just ordered and noted.

@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::io::Write;
 use std::ops::Range;
+use std::sync::{Arc, OnceLock};
 
 use super::Engine;
 use super::allocation::Allocation;
@@ -13,7 +14,7 @@ use super::instruments::{Entry, Origin};
 use super::lane::Lane;
 use super::lease::{Held, length};
 use super::record::Record;
-use crate::driver::Transfer;
+use crate::driver::{OwnedStream, RawStream, Transfer};
 use crate::error::{Corruption, Damage, Error, Result};
 use crate::streams::{Fence, Fences, Uses};
 use crate::sync::Mutex;
@@ -28,7 +29,11 @@ const MAX_DETAINED: usize = 256;
 const MAX_FINDINGS: usize = 100;
 
 #[derive(Default)]
-pub(super) struct Checker(Mutex<Files>);
+pub(super) struct Checker {
+    files: Mutex<Files>,
+    /// Blocks are read on a stream that never waits for another.
+    reader: OnceLock<Box<dyn OwnedStream>>,
+}
 
 #[derive(Default)]
 struct Files {
@@ -43,6 +48,16 @@ struct Detained {
     held: Held,
     entry: Entry,
     last_uses: Fences,
+}
+
+impl Checker {
+    fn reader(&self, engine: &Engine) -> Result<RawStream> {
+        if let Some(stream) = self.reader.get() {
+            return Ok(stream.raw());
+        }
+        let stream = engine.driver.create_stream()?;
+        Ok(self.reader.get_or_init(|| stream).raw())
+    }
 }
 
 impl Engine {
@@ -83,7 +98,7 @@ impl Engine {
         origin: Origin,
         explicit: bool,
     ) -> Result<()> {
-        let Some(Checker(files)) = &self.instruments.checker else {
+        let Some(Checker { files, .. }) = &self.instruments.checker else {
             unreachable!("checking is on")
         };
         let data = held.lease.address..held.lease.address + held.lease.bytes as u64;
@@ -115,7 +130,7 @@ impl Engine {
 
     /// Ends the oldest detentions while there are too many, but never waits for a user's stream.
     fn examine_overflow(&self) {
-        let Some(Checker(files)) = &self.instruments.checker else { return };
+        let Some(Checker { files, .. }) = &self.instruments.checker else { return };
         let crowded = |files: &Files| {
             let bytes: u64 = files.detained.iter().map(|each| length(&each.held.extent)).sum();
             files.detained.len() > MAX_DETAINED || bytes > self.limits.initial as u64 / 8
@@ -133,7 +148,7 @@ impl Engine {
 
     /// Ends every detention, blocking until the blocks' work has finished.
     pub(super) fn examine_all_freed(&self) {
-        let oldest = || self.instruments.checker.as_ref()?.0.lock().detained.pop_front();
+        let oldest = || self.instruments.checker.as_ref()?.files.lock().detained.pop_front();
         std::iter::from_fn(oldest).for_each(|detained| self.examine_freed(detained));
     }
 
@@ -152,7 +167,7 @@ impl Engine {
         // If the block can't be read, the driver's error will meet the user's next call.
         for corruption in examine().unwrap_or_default() {
             let _ = writeln!(std::io::stderr(), "cuslab: {corruption}");
-            if let Some(Checker(files)) = &self.instruments.checker {
+            if let Some(Checker { files, .. }) = &self.instruments.checker {
                 let findings = &mut files.lock().findings;
                 findings.push(corruption);
                 findings.truncate(MAX_FINDINGS);
@@ -167,8 +182,10 @@ impl Engine {
     }
 
     /// Waits for all work, examines every buffer, and returns the damage found since the last call.
-    pub fn examine_everything(&self) -> Result<Vec<Corruption>> {
-        let Some(Checker(files)) = &self.instruments.checker else { return Ok(Vec::new()) };
+    pub fn examine_everything(self: &Arc<Self>) -> Result<Vec<Corruption>> {
+        let Some(Checker { files, .. }) = &self.instruments.checker else { return Ok(Vec::new()) };
+        // A buffer that another thread frees meanwhile must stay as it is until it has been read.
+        let _hold = self.hold();
         let mut entries = self.instruments.entries();
         entries.sort_by_key(|entry| entry.data.start);
         Fences::from(Fence::now(&self.unknown_stream)).block()?;
@@ -176,7 +193,7 @@ impl Engine {
         let mut found = Vec::new();
         for entry in &entries {
             let damage = self.examine_guards(entry)?;
-            // Another thread may have freed the buffer meanwhile, and its block have a new owner.
+            // Another thread may have moved or shrunk the buffer meanwhile.
             found.extend(damage.into_iter().filter(|_| self.instruments.is_listed(entry)));
         }
         found.append(&mut files.lock().findings);
@@ -185,7 +202,7 @@ impl Engine {
 
     /// Called when the pool's last handle goes.
     pub fn close_checker(&self) {
-        self.instruments.checker.iter().for_each(|checker| checker.0.lock().closed = true);
+        self.instruments.checker.iter().for_each(|checker| checker.files.lock().closed = true);
         self.examine_all_freed();
     }
 
@@ -207,8 +224,8 @@ impl Engine {
         damage: Damage,
     ) -> Result<Option<Corruption>> {
         const CHUNK: usize = 4 << 20;
-        let stream =
-            self.spare_stream()?.stream().ok_or(Error::Inconsistent("the host is not a stream"))?;
+        let Some(checker) = &self.instruments.checker else { return Ok(None) };
+        let stream = checker.reader(self)?;
         for start in range.clone().step_by(CHUNK) {
             let mut bytes = vec![expected; CHUNK.min((range.end - start) as usize)];
             let to = (None, bytes.as_mut_ptr().expose_provenance() as u64);

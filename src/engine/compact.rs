@@ -13,7 +13,7 @@ use super::lease::length;
 use super::record::Flag;
 use super::work::Work;
 use super::{Books, Engine};
-use crate::buddy::Fit;
+use crate::buddy::{Fit, GRAIN};
 use crate::driver::{Access, Pattern, Transfer};
 use crate::error::{Error, Result};
 use crate::streams::Fences;
@@ -54,11 +54,13 @@ struct Stretch<'a> {
 
 impl Allocation {
     fn is_movable(&self) -> bool {
-        let pins = [Flag::Exported, Flag::Aligned, Flag::Lost, Flag::Poisoned];
+        let pins = [Flag::Exported, Flag::Lost, Flag::Poisoned];
         let pinned = |record: &Arc<_>| {
             Arc::strong_count(record) > 1 || pins.into_iter().any(|pin| self.record().has(pin))
         };
-        self.lease.block.is_some() && !self.record.get().is_some_and(pinned)
+        self.lease.block.is_some()
+            && self.alignment() as u64 == GRAIN
+            && !self.record.get().is_some_and(pinned)
     }
 }
 
@@ -188,6 +190,7 @@ impl Books<'_> {
         lent: Vec<&'a mut Allocation>,
     ) -> (Vec<Stretch<'a>>, Fences) {
         self.bank_peak();
+        self.survey(None).tidy();
         let mut parked = Vec::new();
         for allocation in lent {
             let (owner, Some(block)) =

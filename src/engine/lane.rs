@@ -59,6 +59,12 @@ pub(super) struct Tally {
     pub quarantined: u64,
 }
 
+impl LaneState {
+    pub fn is_retiring(&self) -> bool {
+        self.references == 0
+    }
+}
+
 impl Lane {
     #[inline(always)]
     pub(super) fn lock(&self) -> BriefGuard<'_, LaneState> {

@@ -21,6 +21,13 @@ pub(super) struct Need {
     pub lead: u64,
 }
 
+impl Need {
+    /// The length to take from a gap in a root, unless the block needs more alignment than a gap has.
+    pub fn len_in_gap(self) -> Option<u64> {
+        (self.len == self.search).then_some(self.len)
+    }
+}
+
 impl Engine {
     pub(super) fn need(&self, bytes: usize, align: usize) -> Need {
         let align = align.max(GRAIN as usize);
@@ -151,7 +158,7 @@ fn take_counted(lane: &LaneRef, bytes: usize) -> Option<(Block, u64)> {
 fn give_back(lane: LaneRef, block: Option<Block>, bytes: usize) {
     lane.drop_after(|state| {
         if let Some(block) = block {
-            state.tally.used -= state.stock.heap.free(block);
+            state.tally.used -= state.stock.heap.recycle(block);
             state.tally.requested -= bytes as u64;
             state.tally.live -= 1;
         }
@@ -166,8 +173,13 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub fn free_after(self, fences: Fences) {
-        self.end(|state, block| state.stock.free_after(block, fences));
+    pub fn free_after(self, mut fences: Fences) {
+        fences.forget_passed();
+        // As the fast path does, or a log's replay would place its blocks differently from the run.
+        self.end(|state, block| match fences.is_empty() {
+            true => _ = state.stock.heap.recycle(block),
+            false => _ = state.stock.park(block, fences),
+        });
     }
 
     /// Takes the block off the lane's accounts, for `dispose` to do with as it will.

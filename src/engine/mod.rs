@@ -33,6 +33,7 @@ use crate::sync::{BriefGuard, Mutex};
 pub(crate) use allocation::{Allocation, Wish};
 pub(crate) use capture::Captured;
 pub use compact::Compaction;
+pub(crate) use hold::Hold;
 use instruments::Instruments;
 pub(crate) use instruments::Origin;
 pub(crate) use lane::LaneRef;
@@ -147,8 +148,8 @@ impl Engine {
     }
 
     /// This engine and, if it is the device's, the pinned pool's.
-    pub fn with_host(&self) -> impl Iterator<Item = &Self> {
-        std::iter::once(self).chain(self.host.iter().map(|lane| &*lane.engine))
+    pub fn with_host(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        std::iter::once(self).chain(self.host.iter().map(|lane| &lane.engine))
     }
 
     fn with_books<R>(&self, audit: impl FnOnce(&mut Books<'_>) -> R) -> R {
@@ -174,10 +175,13 @@ impl Centre {
 impl Books<'_> {
     /// The reserve is holding 0, and lane `i` is holding `i + 1`.
     fn survey<'a>(&'a mut self, asker: Option<&'a Timeline>) -> Survey<'a> {
-        let reserve = Holding { stock: &mut self.reserve.stock, owner: None };
+        let reserve = Holding { stock: &mut self.reserve.stock, owner: None, lends: false };
         let lanes = self.lanes.iter().zip(&mut self.states);
-        let lanes = lanes
-            .map(|(lane, state)| Holding { stock: &mut state.stock, owner: Some(&lane.timeline) });
+        let lanes = lanes.map(|(lane, state)| Holding {
+            lends: !state.is_retiring(),
+            stock: &mut state.stock,
+            owner: Some(&lane.timeline),
+        });
         Survey { holdings: std::iter::once(reserve).chain(lanes).collect(), asker }
     }
 

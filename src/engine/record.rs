@@ -18,8 +18,8 @@ pub(super) enum Flag {
     Wipe = 1,
     /// Its address is known outside the pool.
     Exported = 2,
-    /// It is aligned beyond the grain, which a move would not preserve.
-    Aligned = 4,
+    /// A capture gave it the block of an earlier buffer, and that graph has not run yet.
+    Recycled = 4,
     Poisoned = 8,
     /// Its last use can't be established.
     Lost = 16,
@@ -29,6 +29,8 @@ pub(super) enum Flag {
 pub(super) struct Record {
     pub uses: BriefLock<Uses>,
     flags: AtomicU8,
+    /// The logarithm of the alignment that its address must keep, if that is beyond the grain.
+    pub align_order: AtomicU8,
     /// The buffer's stream, if that is not the one whose heap has its block.
     pub stream: Option<LaneRef>,
     /// The capture that made the buffer, for as long as nothing outside it has used it; else 0.
@@ -42,6 +44,7 @@ impl Record {
         Arc::new(Self {
             uses: BriefLock::new(Uses::on(home)),
             flags: AtomicU8::new(0),
+            align_order: AtomicU8::new(0),
             stream,
             private_to: AtomicU64::new(0),
             remains: Mutex::new(None),
@@ -50,6 +53,10 @@ impl Record {
 
     pub fn set(&self, flag: Flag) {
         self.flags.fetch_or(flag as u8, Relaxed);
+    }
+
+    pub fn clear(&self, flag: Flag) {
+        self.flags.fetch_and(!(flag as u8), Relaxed);
     }
 
     pub fn has(&self, flag: Flag) -> bool {

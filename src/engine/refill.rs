@@ -8,9 +8,9 @@ use super::lane::{LaneRef, LaneState};
 use super::lease::{Lease, Need, length};
 use super::slabs::Slabs;
 use super::{Books, Engine, Reserve};
-use crate::buddy::{Block, Fit, ROOT_BYTES, prefers_root};
+use crate::buddy::{Block, Fit};
 use crate::error::{Error, Result};
-use crate::streams::{Fences, Pieces};
+use crate::streams::{Fences, Pieces, Survey};
 
 /// How many streams' fences an ordinary miss asks about. Under pressure it asks about all.
 const POLLS_PER_MISS: usize = 4;
@@ -98,24 +98,28 @@ impl Engine {
             return Some((lease, Fences::default()));
         }
 
-        let mut pieces = books.survey(Some(&lane.timeline)).likely_pieces(need.search);
-        let choose =
-            |pieces: &Pieces, slabs: &Slabs| pieces.choose(|free| self.place(free, need, slabs));
-        let mut window = choose(&pieces, &books.reserve.slabs);
-        if window.is_none() {
-            pieces = books.survey(Some(&lane.timeline)).all_pieces();
-            window = choose(&pieces, &books.reserve.slabs);
-        }
-        let (owner, block, fences) = if let Some(window) = window {
+        let mut look = |list: &dyn Fn(&mut Survey<'_>) -> Pieces| {
+            let pieces = list(&mut books.survey(Some(&lane.timeline)));
+            let window = pieces.choose(|free| self.place(free, need, &books.reserve.slabs))?;
+            Some((pieces, window))
+        };
+        let found = look(&|survey| survey.ready_pieces())
+            .or_else(|| look(&|survey| survey.likely_pieces(need.search)))
+            .or_else(|| {
+                look(&|survey| {
+                    survey.tidy();
+                    survey.all_pieces()
+                })
+            });
+        let (owner, block, fences) = if let Some((pieces, window)) = found {
             books.bank_peak();
             let fences = books.survey(Some(&lane.timeline)).carve(&pieces, &window);
             let state = &mut *books.states[own];
             books.reserve.slabs.lend(&window, &mut state.bases);
             (own, state.stock.heap.adopt(window), fences)
         } else {
-            // A gap is aligned only to the grain.
-            let len = Some(need.len).filter(|&len| len == need.search)?;
-            let (holding, block, fences) = books.survey(Some(&lane.timeline)).take_gap(len)?;
+            let (holding, block, fences) =
+                books.survey(Some(&lane.timeline)).take_gap(need.len_in_gap()?)?;
             (holding - 1, block, fences)
         };
 
@@ -146,17 +150,22 @@ impl Engine {
 }
 
 fn take_own(lane: &LaneRef, state: &mut LaneState, need: Need) -> Option<Lease> {
+    if let Some(lease) = Lease::from_heap(lane, state, need) {
+        return Some(lease);
+    }
+    state.stock.heap.tidy();
     Lease::from_heap(lane, state, need).or_else(|| {
-        state.stock.heap.release_unused_root();
-        Lease::from_heap(lane, state, need)
+        let block = state.stock.heap.allocate_in_gap(need.len_in_gap()?)?;
+        Some(Lease::of_block(lane.share(state), state, block, need))
     })
 }
 
 impl Reserve {
     /// Serves a need from the lane's own memory, topped up with idle memory if it must be.
     ///
-    /// The lane gets exactly what it lacks. So it never holds untouched memory that another stream
-    /// would have to wait for, and its placement can't depend on the slab's size.
+    /// The lane gets exactly what it lacks, never a whole root or a larger piece. So it holds no
+    /// untouched memory that another stream would have to wait for, and nothing that it does can
+    /// depend on how much of the slab is left.
     pub(super) fn serve(
         &mut self,
         lane: &LaneRef,
@@ -166,9 +175,7 @@ impl Reserve {
         if let Some(lease) = take_own(lane, state, need) {
             return Some(lease);
         }
-        let root = prefers_root(need.search).then_some(ROOT_BYTES);
-        let range =
-            root.into_iter().chain([need.search]).find_map(|len| self.take_idle(state, len))?;
+        let range = self.take_idle(state, need.search)?;
         self.slabs.lend(&range, &mut state.bases);
         self.counters.misses += 1;
         state.stock.heap.add(range);

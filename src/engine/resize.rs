@@ -68,47 +68,57 @@ impl Engine {
         mut shortage: Box<OutOfMemory>,
     ) -> Result<Lease> {
         let (max, initial) = (self.limits.max as u64, self.limits.initial as u64);
-        let is_fixed = max == initial && shortage.total_bytes == self.limits.max;
-        if is_fixed && self.centre.lock().reserve.slabs.iter().count() == 1 || need.search > max {
+        let is_fixed =
+            max == initial && self.centre.lock().reserve.slabs.iter().any(|slab| slab.initial);
+        if is_fixed || need.search > max {
             return Err(Error::OutOfMemory(shortage));
         }
-        let total = || self.centre.lock().reserve.slabs.total();
-        if max - total() < need.search {
+        if self.room() < need.search {
             self.release_empty_slabs(|slab| !slab.initial)?;
         }
-        let first =
-            self.with_books(|books| books.empty_slabs().into_iter().find(|slab| slab.initial));
-        let room = max - total();
-        let lacks_room = room < need.search;
-        if lacks_room && first.is_some_and(|first| room + first.len >= need.search) {
-            self.release_empty_slabs(|_| true)?;
+        // The first slab goes too, but only if that makes the room.
+        let room = self.room();
+        let traded = room < need.search
+            && self.release_empty_slabs(|slab| room + slab.len >= need.search)? > 0;
+        if self.room() < need.search {
+            return Err(Error::OutOfMemory(shortage));
         }
-
-        let room = max - total();
-        if room >= need.search {
-            // Doubling keeps the slabs few, and so the stretches long.
-            let ample = total().max(initial).clamp(need.search, room);
-            let mut slab = self.reserve(ample)?;
-            if slab.is_none() {
-                self.release_empty_slabs(|slab| !slab.initial)?;
-                slab = self.reserve(need.search)?;
-            }
-            if let Some((address, len)) = slab {
+        let outcome = match self.reserve_for(need) {
+            Ok(Some((address, len))) => {
                 let reserve = &mut self.centre.lock().reserve;
-                reserve.add_idle_slab(address, len, reserve.slabs.total() == 0);
+                reserve.add_idle_slab(address, len, len == initial && reserve.slabs.total() == 0);
                 return Ok(reserve
                     .serve(lane, &mut lane.lock(), need)
                     .expect("the new slab fits the need"));
             }
-            shortage.driver_refused = true;
-        }
-        if first.is_some()
-            && total() == 0
-            && let Ok(Some((address, len))) = self.reserve(initial)
-        {
+            Ok(None) => {
+                shortage.driver_refused = true;
+                Error::OutOfMemory(shortage)
+            }
+            Err(error) => error,
+        };
+        if traded && let Ok(Some((address, len))) = self.reserve(initial) {
             self.centre.lock().reserve.add_idle_slab(address, len, true);
         }
-        Err(Error::OutOfMemory(shortage))
+        Err(outcome)
+    }
+
+    /// How much the pool may still grow.
+    fn room(&self) -> u64 {
+        self.limits.max as u64 - self.centre.lock().reserve.slabs.total()
+    }
+
+    /// A slab that doubles the pool, which keeps slabs few and stretches long, or else just enough.
+    fn reserve_for(&self, need: Need) -> Result<Option<(u64, u64)>> {
+        let room = self.room();
+        let total = self.limits.max as u64 - room;
+        if let Some(slab) =
+            self.reserve(total.max(self.limits.initial as u64).clamp(need.search, room))?
+        {
+            return Ok(Some(slab));
+        }
+        self.release_empty_slabs(|slab| !slab.initial)?;
+        self.reserve(need.search)
     }
 
     /// A new slab's address and length, or `None` if the driver has no memory for it.
@@ -245,6 +255,7 @@ impl Engine {
 
 impl Books<'_> {
     fn empty_slabs(&mut self) -> Vec<Slab> {
+        self.survey(None).tidy();
         let pieces = self.survey(None).all_pieces();
         let slabs = pieces.stretches().map(|free| (self.reserve.slabs.at(free.start), free));
         slabs.filter(|(slab, free)| slab.range() == *free).map(|(slab, _)| slab).collect()

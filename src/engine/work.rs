@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::Engine;
 use super::allocation::Allocation;
 use super::lane::Lane;
-use super::record::Record;
+use super::record::{Flag, Record};
 use crate::driver::{Access, Driver, MemoryKind, Pattern, RawStream};
 use crate::error::{Error, Result};
 use crate::streams::{Fence, Fences, Timeline, Uses};
@@ -79,6 +79,10 @@ impl Work<'_> {
             self.lane.capture_use(record, range, access);
             return Ok(());
         }
+        // This would be an input, which the graph's earlier work on the same block overwrites.
+        if access == Access::Write && record.has(Flag::Recycled) && Arc::strong_count(record) > 1 {
+            return Err(Error::GraphInput);
+        }
         record.track(&self.lane.timeline, &range, access)
     }
 
@@ -146,7 +150,11 @@ impl Allocation {
 
     /// Notes work that foreign code has queued on a lane's stream, which is not capturing.
     pub fn note_foreign_use(&mut self, lane: &Lane) -> Result<()> {
-        self.record().uses.lock().add_foreign(&lane.timeline);
+        let mut uses = self.record().uses.lock();
+        let weeding = uses.weeding(&Uses::ALL, &lane.timeline);
+        uses.add_foreign(&lane.timeline);
+        drop(uses);
+        weeding.into_iter().for_each(|weed| weed());
         self.fence_if_raw(lane)
     }
 

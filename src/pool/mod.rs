@@ -60,7 +60,7 @@ impl Drop for Shared {
             // The handler may own buffers, which would keep the engine and so itself alive.
             let handler = self.engine.handler.lock().take();
             drop(handler);
-            self.engine.with_host().for_each(Engine::close_checker);
+            self.engine.with_host().for_each(|engine| engine.close_checker());
         }
     }
 }
@@ -114,9 +114,7 @@ impl Pool {
     /// A buffer of the pinned host pool, with a copy of `source`.
     #[track_caller]
     pub fn allocate_host_from<T: Pod>(&self, source: &[T]) -> Result<HostBuffer<T>> {
-        let mut buffer = self.allocate_host(source.len())?;
-        buffer.as_mut_slice()?.copy_from_slice(source);
-        Ok(buffer)
+        self.request_host(source.len()).copy_of(source)
     }
 
     /// Begins a request to the pinned host pool that takes options.
@@ -186,13 +184,13 @@ impl Pool {
         self.engine()
             .into_iter()
             .flat_map(|engine| engine.with_host())
-            .for_each(Engine::reset_counters);
+            .for_each(|engine| engine.reset_counters());
     }
 
     /// Gives the empty added slabs of both pools back to the driver, and returns their bytes. It
     /// **blocks the host** until their last work has finished.
     pub fn trim(&self) -> Result<usize> {
-        self.engine()?.with_host().map(Engine::trim).sum()
+        self.engine()?.with_host().map(|engine| engine.trim()).sum()
     }
 
     /// Has `make_room` called when a request for device memory would fail, after that request's own
@@ -228,8 +226,8 @@ impl Pool {
     /// allocate, and if this was a process-wide pool, another can be initialised.
     pub fn shutdown(&self) -> Result<()> {
         let engine = self.engine()?;
-        engine.with_host().try_for_each(Engine::refuse_if_in_use)?;
-        engine.with_host().try_for_each(Engine::shut_down)?;
+        engine.with_host().try_for_each(|engine| engine.refuse_if_in_use())?;
+        engine.with_host().try_for_each(|engine| engine.shut_down())?;
         global::forget(self);
         Ok(())
     }

@@ -5,14 +5,16 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::fmt;
 use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
 use super::Pool;
 use crate::buffer::Buffer;
 use crate::driver::{self, Access, MemoryKind, RawStream};
-use crate::engine::{Allocation, Engine, LaneRef, Wish};
+use crate::engine::{Allocation, Engine, Hold, LaneRef, Wish};
 use crate::error::{Error, Refused, Result};
 use crate::stream::Stream;
 use crate::sync::BriefLock;
@@ -259,8 +261,7 @@ impl Pool {
     /// Keeps every block that is freed from now on out of use until the guard is dropped, for work
     /// in flight that the pool can't see. Drop the guard once that work has finished.
     pub fn hold_frees(&self) -> Result<FreeHold> {
-        self.engine()?.with_host().for_each(Engine::begin_hold);
-        Ok(FreeHold(self.clone()))
+        Ok(FreeHold(self.engine()?.with_host().map(Engine::hold).collect()))
     }
 
     fn identify(&self, stream: RawStream) -> Result<u64> {
@@ -317,7 +318,7 @@ impl Pool {
 
     fn refuse_if_foreign(&self, allocation: &Allocation) -> Result<()> {
         let ours =
-            self.engine()?.with_host().any(|engine| std::ptr::eq(engine, &**allocation.engine()));
+            self.engine()?.with_host().any(|engine| Arc::ptr_eq(engine, allocation.engine()));
         if ours { Ok(()) } else { Err(Error::ForeignBuffer) }
     }
 
@@ -386,16 +387,11 @@ impl Table {
 }
 
 /// Holds freed blocks back until it is dropped. It comes from [`Pool::hold_frees`].
-#[derive(Debug)]
 #[must_use = "frees are held only until this is dropped"]
-pub struct FreeHold(Pool);
+pub struct FreeHold(Vec<Hold>);
 
-impl Drop for FreeHold {
-    fn drop(&mut self) {
-        self.0
-            .engine()
-            .into_iter()
-            .flat_map(|engine| engine.with_host())
-            .for_each(Engine::end_hold);
+impl fmt::Debug for FreeHold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "FreeHold(on {} pools)", self.0.len())
     }
 }

@@ -104,7 +104,7 @@ impl Stock {
 
     /// The number of free blocks in the heap, and their bytes.
     pub fn ready(&self) -> (usize, u64) {
-        let (mut blocks, mut bytes) = self.heap.gaps();
+        let (mut blocks, mut bytes) = self.heap.small_free_blocks();
         self.heap.for_each_free_run(|_, run| {
             (blocks, bytes) = (blocks + 1, bytes + run.end - run.start)
         });

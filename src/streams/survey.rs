@@ -16,6 +16,8 @@ pub(crate) struct Holding<'a> {
     pub stock: &'a mut Stock,
     /// `None` for the pool's own stock.
     pub owner: Option<&'a Arc<Timeline>>,
+    /// Whether its heap will still be there to take a block back.
+    pub lends: bool,
 }
 
 /// Every stock of a pool, locked. The first is the pool's own.
@@ -28,6 +30,8 @@ pub(crate) struct Survey<'a> {
 enum Source {
     Free(RunId),
     Waiting(Ticket),
+    /// It counts in a report, but the stocks are tidied before anything is taken.
+    Recent,
     /// A root in which every block is free or waiting.
     Root(RootId, Vec<Ticket>),
 }
@@ -87,7 +91,7 @@ impl Pieces {
     }
 }
 
-/// A partly used root, as it would be with its waiting blocks freed.
+/// A partly used root, as it would be with its waiting and recent blocks freed.
 struct Gap {
     bytes: u64,
     delay: Delay,
@@ -97,6 +101,23 @@ struct Gap {
 }
 
 impl Survey<'_> {
+    /// Coalesces all that can be. It comes before `all_pieces` if any are to be taken.
+    pub fn tidy(&mut self) {
+        self.holdings.iter_mut().for_each(|holding| holding.stock.heap.tidy());
+    }
+
+    /// The free runs that need no wait: the idle ones, and the asker's own.
+    pub fn ready_pieces(&self) -> Pieces {
+        let mut pieces = Vec::new();
+        for at in (0..self.holdings.len()).filter(|&at| at == 0 || self.is_asker(at)) {
+            self.holdings[at]
+                .stock
+                .heap
+                .for_each_free_run(|run, _| pieces.push(self.free_piece(at, run)));
+        }
+        Pieces::sorted(pieces)
+    }
+
     /// A few pieces from each stock that are long enough on their own.
     pub fn likely_pieces(&self, len: u64) -> Pieces {
         /// Enough to find a steady stream's block without walking a long queue.
@@ -124,6 +145,13 @@ impl Survey<'_> {
             stock.heap.for_each_free_run(|run, _| pieces.push(self.free_piece(at, run)));
             pieces
                 .extend(stock.waiting.keys().filter_map(|&ticket| self.waiting_piece(at, ticket)));
+            let recent = stock.heap.recent_blocks().filter_map(|block| match block {
+                Block::Run(run) => {
+                    Some(Piece { source: Source::Recent, ..self.free_piece(at, run) })
+                }
+                Block::Buddy { .. } => None,
+            });
+            pieces.extend(recent);
             let unused = stock.heap.unused_root().map(|root| self.gap(at, root, Vec::new()));
             for gap in self.waiting_gaps(at).chain(unused).filter(|gap| gap.bytes == ROOT_BYTES) {
                 let (range, source) =
@@ -163,6 +191,7 @@ impl Survey<'_> {
 
     /// Hands all the memory of a stock that has no used block to the pool's own.
     pub fn disband(&mut self, holding: usize) {
+        self.tidy();
         for piece in self.all_pieces().0.iter().filter(|piece| piece.holding == holding) {
             let mut fences = self.withdraw(piece);
             self.holdings[holding].owner.inspect(|owner| fences.add(Fence::now(owner)));
@@ -181,7 +210,7 @@ impl Survey<'_> {
     pub fn take_gap(&mut self, len: u64) -> Option<(usize, Block, Fences)> {
         let gap =
             self.gaps().filter(|gap| gap.bytes >= len).min_by_key(|gap| (gap.delay, gap.bytes))?;
-        let Holding { stock, owner } = &mut self.holdings[gap.holding];
+        let Holding { stock, owner, .. } = &mut self.holdings[gap.holding];
         let (freed, mut fences) = unpark_all(stock, &gap.tickets);
         let block = stock.heap.take_gap(gap.root, &freed, len);
         if !fences.is_empty() {
@@ -200,6 +229,7 @@ impl Survey<'_> {
             self.waiting_gaps(at).chain(roomiest.map(|root| self.gap(at, root, Vec::new())))
         };
         (0..self.holdings.len())
+            .filter(|&at| self.holdings[at].lends)
             .flat_map(of_holding)
             .filter(|gap| gap.bytes < ROOT_BYTES && gap.delay != Delay::Forever)
     }
@@ -211,12 +241,22 @@ impl Survey<'_> {
                 by_root.entry(root).or_default().push(ticket);
             }
         }
+        for block in self.holdings[at].stock.heap.recent_blocks() {
+            if let Block::Buddy { root, .. } = block {
+                by_root.entry(root).or_default();
+            }
+        }
         by_root.into_iter().map(move |(root, tickets)| self.gap(at, root, tickets))
     }
 
     fn gap(&self, holding: usize, root: RootId, tickets: Vec<Ticket>) -> Gap {
         let stock = &self.holdings[holding].stock;
-        let blocks: Vec<Block> = tickets.iter().map(|ticket| stock.waiting[ticket].0).collect();
+        let recent = stock
+            .heap
+            .recent_blocks()
+            .filter(|block| matches!(block, Block::Buddy { root: its, .. } if *its == root));
+        let blocks: Vec<Block> =
+            tickets.iter().map(|ticket| stock.waiting[ticket].0).chain(recent).collect();
         let delays = tickets.iter().map(|ticket| self.delay(holding, &stock.waiting[ticket].1));
         let delay = delays.max().unwrap_or_else(|| self.delay(holding, &Fences::default()));
         Gap { bytes: stock.heap.gap_without(root, &blocks), delay, holding, root, tickets }
@@ -259,6 +299,7 @@ impl Survey<'_> {
                 stock.heap.evict(*run);
                 Fences::default()
             }
+            Source::Recent => unreachable!("the stocks were tidied"),
             Source::Waiting(ticket) => {
                 let Some((Block::Run(run), fences)) = stock.unpark(*ticket) else {
                     unreachable!("a waiting piece is a run, and is withdrawn once")

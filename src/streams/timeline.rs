@@ -13,13 +13,17 @@ use crossbeam_utils::CachePadded;
 use crate::driver::{Driver, OwnedStream, RawEvent, RawStream};
 use crate::error::{Error, Result};
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use crate::sync::atomic::{AtomicU8, AtomicU64};
 
 /// The most events that one stream keeps outstanding.
 const MAX_MARKS: usize = 16;
 
-/// The captures that cuslab has open, which a context-wide wait would break.
-static OPEN_CAPTURES: AtomicUsize = AtomicUsize::new(0);
+/// The context of each capture that cuslab has open, which a context-wide wait would break.
+static OPEN_CAPTURES: std::sync::Mutex<Vec<usize>> = std::sync::Mutex::new(Vec::new());
+
+fn open_captures() -> std::sync::MutexGuard<'static, Vec<usize>> {
+    OPEN_CAPTURES.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -210,7 +214,7 @@ impl Timeline {
         match self.kind {
             Kind::Stream(stream) => self.driver.synchronize_stream(stream)?,
             Kind::Host => {}
-            Kind::Context if OPEN_CAPTURES.load(SeqCst) > 0 => {
+            Kind::Context if open_captures().contains(&self.driver.context_id()) => {
                 return Err(Error::Capturing("a wait for the whole context"));
             }
             Kind::Context => self.driver.synchronize_context()?,
@@ -230,13 +234,16 @@ impl Timeline {
         let mut marks = self.marks.lock();
         self.cover(&mut marks, self.now(), false)?;
         marks.open = false;
-        OPEN_CAPTURES.fetch_add(1, SeqCst);
+        open_captures().push(self.driver.context_id());
         Ok(())
     }
 
     pub fn resume(&self) {
         self.marks.lock().open = true;
-        OPEN_CAPTURES.fetch_sub(1, SeqCst);
+        let mut open = open_captures();
+        if let Some(at) = open.iter().position(|&context| context == self.driver.context_id()) {
+            open.swap_remove(at);
+        }
     }
 
     /// Fences the stream for good and lets go of it. If that fails, it stays open for a later try.

@@ -5,6 +5,7 @@
 //! borrow has ended and its work is queued. Views need no state of their own, as the bytes that they
 //! cover say all there is to know.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -83,6 +84,9 @@ impl Uses {
             // Readers so far have not waited for this, so they must not count as ordered after it.
             users.iter_mut().for_each(|user| user.access = Access::Write);
             users.retain(|user| !user.is_done());
+            // Of each timeline's entries, the one that covers the most is kept.
+            users.sort_by_key(|user| (user.timeline.id(), Reverse(user.fence.unwrap_or(u64::MAX))));
+            users.dedup_by_key(|user| user.timeline.id());
             match users.iter_mut().find(|user| user.is(timeline, Access::Write)) {
                 Some(user) => user.fence = user.fence.zip(fence).map(|(old, new)| old.max(new)),
                 None => {
@@ -149,7 +153,7 @@ impl Uses {
         fences
     }
 
-    /// If a new reader joins many others, a job that finds which are gone and done, so that the
+    /// If a new user joins many others, a job that finds which are gone and done, so that the
     /// next `note` forgets them. It calls the driver, so it runs outside the lock.
     pub fn weeding(
         &self,
@@ -160,7 +164,7 @@ impl Uses {
         let timelines = || users.iter().map(|user| user.timeline.clone()).collect::<Vec<_>>();
         let due = users.len() >= 64 && users.len().is_power_of_two();
         let crowd =
-            (due && !users.iter().any(|user| user.is(reader, Access::Read))).then(timelines)?;
+            (due && !users.iter().any(|user| user.timeline.id() == reader.id())).then(timelines)?;
         Some(move || crowd.iter().for_each(|timeline| timeline.poll_if_closed()))
     }
 
