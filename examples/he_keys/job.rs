@@ -33,13 +33,8 @@ fn multiply_by_key(
     keys: &mut [Spillable<u64>],
     index: usize,
 ) -> Result<()> {
-    let (earlier, rest) = keys.split_at_mut(index);
-    let (key, later) = rest.split_first_mut().expect("there is such a key");
-    // Any other key may go, even one that a stream is still reading. Keys take turns, so the last
-    // one used is the one to spare.
-    let mut make_room =
-        |_: &OutOfMemory| Spillable::spill_first(later.iter_mut().chain(&mut *earlier).rev());
-
+    // Any other key may go, even one that a stream is still reading.
+    let (key, mut make_room) = Spillable::pick(keys, index)?;
     let stream = poly.stream();
     let key = key.restore_with(&stream, &mut make_room)?;
     let product = stream.request(poly.len()).on_out_of_memory(&mut make_room).allocate()?;

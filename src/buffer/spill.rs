@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::owned::{Buffer, HostBuffer};
-use crate::error::{OutOfMemory, Result};
+use crate::error::{Error, OutOfMemory, Result};
 use crate::stream::Stream;
 
 /// Data that lives on the device while there is room, and in the pinned host pool otherwise, as
@@ -19,8 +19,8 @@ use crate::stream::Stream;
 ///     let key = request.on_out_of_memory(|_| Spillable::spill_first(&mut keys)).zeroed()?;
 ///     keys.push(Spillable::from(key));
 /// }
-/// let mut key = keys.remove(0);
-/// let on_device = key.restore_with(stream, |_| Spillable::spill_first(&mut keys))?;
+/// let (key, spill_another) = Spillable::pick(&mut keys, 0)?;
+/// let on_device = key.restore_with(stream, spill_another)?;
 /// # assert_eq!(on_device.len(), 50_000);
 /// # Ok::<(), cuslab::Error>(())
 /// ```
@@ -83,6 +83,22 @@ impl<T: Pod> Spillable<T> {
             Some(first) => first.spill(),
             None => Ok(false),
         }
+    }
+
+    /// Takes one of a set, and with it an out-of-memory closure that spills the others. That begins
+    /// with the one before `index`, which is needed last if the set is used in turn.
+    pub fn pick(
+        set: &mut [Self],
+        index: usize,
+    ) -> Result<(&mut Self, impl FnMut(&OutOfMemory) -> Result<bool>)> {
+        let beyond =
+            Error::OutOfRange { start: index, end: index.saturating_add(1), len: set.len() };
+        let Some((earlier, [picked, later @ ..])) = set.split_at_mut_checked(index) else {
+            return Err(beyond);
+        };
+        Ok((picked, move |_: &OutOfMemory| {
+            Self::spill_first(later.iter_mut().chain(&mut *earlier).rev())
+        }))
     }
 
     /// Moves to the device on this stream, unless it is there already.
