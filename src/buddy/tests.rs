@@ -63,7 +63,8 @@ fn churn(fit: Fit, slab: u64, smallest: u64, seed: u64) {
                 block = tail;
             }
             shadow.flip(&heap.range(block), false);
-            if smallest < ROOT_BYTES {
+            let is_whole = heap.range(block) == range && range.start.is_multiple_of(grains * 256);
+            if smallest < ROOT_BYTES && (fit == Fit::Tight || is_whole) {
                 heap.recycle(block)
             } else {
                 heap.free(block)

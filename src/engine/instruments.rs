@@ -33,7 +33,7 @@ pub(crate) struct Origin {
 impl Origin {
     #[track_caller]
     pub fn caller() -> Self {
-        Self { site: Location::caller(), label: None, guarded: true }
+        Self { site: Location::caller(), label: None, guarded: false }
     }
 
     pub(super) fn holder(&self, bytes: usize, allocations: u64) -> Holder {

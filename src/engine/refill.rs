@@ -9,11 +9,17 @@ use super::lease::{Lease, Need, length};
 use super::slabs::Slabs;
 use super::{Books, Engine, Reserve};
 use crate::buddy::{Block, Fit};
+use crate::driver::MemoryKind;
 use crate::error::{Error, Result};
 use crate::streams::{Fences, Pieces, Survey};
 
 /// How many streams' fences an ordinary miss asks about. Under pressure it asks about all.
 const POLLS_PER_MISS: usize = 4;
+
+/// Asking costs several driver calls, so a stream that hands its buffers to another first lets this
+/// much wait. The CPU's own memory is asked about at once, as it is best reused while in its cache.
+const BATCH_BLOCKS: u64 = 32;
+const BATCH_BYTES: u64 = 32 << 20;
 
 /// A block, and what its new owner must wait for before touching it.
 pub(super) type Grant = (Lease, Fences);
@@ -52,9 +58,15 @@ impl Engine {
             return Ok(Some(lease));
         }
         let heads = state.stock.watch(POLLS_PER_MISS, &mut fences);
+        let waiting = state.stock.waiting_blocks() as u64;
         drop(state);
-        if !heads.is_empty() {
-            fences.poll()?;
+        if waiting > 0 {
+            if waiting >= BATCH_BLOCKS
+                || waiting.saturating_mul(need.len) >= BATCH_BYTES
+                || self.kind == MemoryKind::Pinned
+            {
+                fences.poll()?;
+            }
             let mut state = lane.lock();
             state.stock.collect(&heads);
             if let Some(lease) = take_own(lane, &mut state, need) {

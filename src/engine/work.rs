@@ -169,10 +169,16 @@ impl Allocation {
     #[inline]
     fn fence_if_raw(&self, lane: &Lane) -> Result<()> {
         if lane.stream.is_some() {
-            Ok(())
-        } else {
-            lane.timeline.record_now().inspect_err(|_| self.mark_lost())
+            return Ok(());
         }
+        lane.timeline.record_now().inspect_err(|_| self.mark_unfenced())
+    }
+
+    /// Only a wait for the whole context can now order a later use, and the block is never reused.
+    #[cold]
+    fn mark_unfenced(&self) {
+        self.record().uses.lock().add_foreign(&self.engine().unknown_stream);
+        self.mark_lost();
     }
 
     /// Handles a use on a stream that we know only for this call, after one noted on `named`.

@@ -36,6 +36,10 @@ impl Stock {
         Self { heap: Heap::new(fit), waiting: BTreeMap::new(), serial: 0, cursor: 0 }
     }
 
+    pub fn waiting_blocks(&self) -> usize {
+        self.waiting.len()
+    }
+
     pub fn waiting_bytes(&self) -> u64 {
         self.waiting.values().map(|(block, _)| self.len(*block)).sum()
     }

@@ -138,6 +138,7 @@ impl<'w> Program<'w> {
             }
             Error::Capturing(_) if self.capture.is_some() || self.plan.threads > 1 => {}
             Error::ForeignCapture(_) if self.in_foreign_capture => {}
+            Error::GraphInput if self.plan.graphs => {}
             Error::Driver(_) | Error::Poisoned if self.plan.driver_failures => {}
             error => panic!("unexpected error: {error} ({:?})", self.world.gpu.fault_cause()),
         }
