@@ -1,0 +1,151 @@
+//! Finding users' overruns and uses after free: by the checking mode, and by compute-sanitizer.
+
+use cuslab::{Config, Corruption, Damage, Error, Pool, Size, Spillable};
+
+use crate::rig::*;
+
+const SANITIZER: [&str; 4] =
+    ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=86", "--report-api-errors=no"];
+
+fn checked(rig: &Rig) -> Pool {
+    rig.pool_with(rig.config(16 * MIB).checking(true))
+}
+
+#[track_caller]
+fn the_damage(result: cuslab::Result<()>) -> Corruption {
+    match result {
+        Err(Error::Corruption(mut found)) if found.len() == 1 => found.remove(0),
+        other => panic!("not one finding: {other:?}"),
+    }
+}
+
+/// Buffers cross streams, shrink and move, and are freed while their work is queued.
+fn correct_program(rig: &Rig, pool: &Pool) -> Outcome {
+    let streams = new_streams::<3>(pool);
+    let mut state = filled(pool.default_stream(), 5000, 0)?;
+    for stream in streams.iter().cycle().take(300) {
+        let mut next = stream.allocate(state.len())?;
+        rig.add(stream, &mut next, &state, 1)?;
+        next.shrink(state.len() - 7)?;
+        state = next;
+    }
+    streams[0].compact(&mut [&mut state])?;
+    let mut key = Spillable::from(state);
+    key.spill()?;
+    let (stream, state) = (&streams[1], key.restore(&streams[1])?);
+    let (mut graph, result) =
+        stream.capture(|| rig.snapshot(stream, &*rig.snapshot(stream, state)?))?;
+    // SAFETY: nothing else is using its buffers.
+    unsafe { graph.launch() }?;
+    assert_filled(&result, 300);
+    Ok(pool.deallocate(result)?)
+}
+
+#[apply(everywhere!)]
+fn a_write_one_element_out_of_bounds_is_reported_with_the_buffers_call_site(rig: &Rig) -> Outcome {
+    let pool = checked(rig);
+    for len in [1, 64, 1000, 65_536] {
+        for (offset, damage) in [(4 * len as isize, Damage::Overrun), (-4, Damage::Underrun)] {
+            let (mut buffer, line) = (pool.request::<u32>(len).label("field").allocate()?, line!());
+            let _neighbour = pool.allocate::<u32>(len)?;
+            let stray = buffer.address().wrapping_add_signed(offset as i64);
+            rig.poke(pool.default_stream(), stray, 0, Some(&mut buffer))?;
+
+            let found = the_damage(pool.check());
+            assert_eq!((found.damage, found.offset, found.buffer.bytes), (damage, offset, 4 * len));
+            assert_mentions(&found, &["field", &format!("{}:{line}:", file!())]);
+            assert_eq!(the_damage(pool.deallocate(buffer)), found);
+        }
+    }
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn an_overrun_is_still_reported_after_the_buffer_is_dropped_or_shrunk(rig: &Rig) -> Outcome {
+    let pool = checked(rig);
+    let mut buffer = pool.allocate::<u32>(5000)?;
+    buffer.shrink(100)?;
+    rig.poke(pool.default_stream(), buffer.address() + 400, 0, Some(&mut buffer))?;
+    drop(buffer);
+    assert_eq!(the_damage(pool.check()).damage, Damage::Overrun);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_write_after_the_free_is_reported(rig: &Rig) -> Outcome {
+    let pool = checked(rig);
+    let (address, line) = (pool.allocate::<u32>(100)?.address(), line!());
+    let _would_get_the_block = pool.allocate::<u32>(100)?;
+    rig.poke(pool.default_stream(), address + 40, 0, None)?;
+    let found = the_damage(pool.check());
+    assert_eq!((found.damage, found.offset), (Damage::WriteAfterFree, 40));
+    assert_mentions(found, &["after the free", &format!("{}:{line}:", file!())]);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn fresh_and_freed_memory_is_poisoned(rig: &Rig) -> Outcome {
+    let pool = checked(rig);
+    assert!(pool.allocate::<f64>(100)?.to_vec()?.iter().all(|x| x.is_nan()));
+    assert!(pool.allocate_host::<f32>(100)?.as_slice()?.iter().all(|x| x.is_nan()));
+    let address = filled(pool.default_stream(), 100, 7_u8)?.address();
+    assert!(!rig.foreign().read(pool.default_stream().raw(), address, 100)?.contains(&7));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_correct_program_is_silent_and_can_still_fill_the_pool(rig: &Rig) -> Outcome {
+    let pool = checked(rig);
+    correct_program(rig, &pool)?;
+    pool.check()?;
+    let largest = pool.status().largest_request_bytes;
+    assert!(largest > 15 * MIB);
+    for _ in 0..3 {
+        pool.allocate::<u8>(largest)?;
+    }
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn the_environment_switches_checking_on_in_any_program(rig: &Rig) -> Outcome {
+    if rig.role().is_some() {
+        let pool = Pool::initialize(rig.on_device(Config::default().size(Size::bytes(MIB))))?;
+        let mut buffer = pool.allocate::<u32>(100)?;
+        rig.poke(pool.default_stream(), buffer.address() + 400, 0, Some(&mut buffer))?;
+    } else {
+        let printed = rig.rerun("overrun").env("CUSLAB_CHECKING", "1").succeed()?;
+        assert_mentions(printed, &["a write past the end", file!()]);
+    }
+    Ok(())
+}
+
+#[apply(gpu_only!)]
+fn compute_sanitizer_reports_an_overrun_and_a_write_after_free(rig: &Rig) -> Outcome {
+    if let Some(role) = rig.role() {
+        rig.expect_remains();
+        let pool = Pool::initialize(rig.config(16 * MIB))?;
+        let (buffer, _neighbour) = (pool.allocate::<u32>(64)?, pool.allocate::<u32>(64)?);
+        let stray = buffer.address() + if role == "overrun" { 256 } else { 0 };
+        let _kept = (role == "overrun").then_some(buffer);
+        rig.poke(pool.default_stream(), stray, 0, None)?;
+        // The tool may end the context at the write, or let it pass.
+        let _ = pool.default_stream().synchronize();
+    } else {
+        for role in ["overrun", "write after free"] {
+            let (code, printed) = rig.rerun_under(&SANITIZER, role).finish()?;
+            assert_mentions(&printed, &["Invalid __global__ write of size 4", "poke"]);
+            assert_eq!(code, Some(86), "{printed}");
+        }
+    }
+    Ok(())
+}
+
+#[apply(gpu_only!)]
+fn compute_sanitizer_is_silent_on_a_correct_program(rig: &Rig) -> Outcome {
+    if rig.role().is_some() {
+        correct_program(rig, &rig.pool(16 * MIB))
+    } else {
+        assert_mentions(rig.rerun_under(&SANITIZER, "correct").succeed()?, &["SUMMARY: 0 errors"]);
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Captures that the pool did not begin: it never breaks one, and never reuses what one may hold.
+
+use std::thread;
+
+use cuslab::{Error, Pool, Size};
+
+use crate::raw::{allocate, free};
+use crate::rig::*;
+
+#[apply(everywhere!)]
+fn work_on_the_capturing_stream_is_refused_and_the_capture_stays_valid(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool(MIB), rig.foreign());
+    let stream = pool.default_stream();
+    let mut buffer = filled(stream, 100, 1_u8)?;
+    let address = buffer.address();
+    let graph = foreign.capture(stream.raw(), || {
+        assert_mentions(
+            assert_fails!(buffer.fill(3), Error::ForeignCapture(_)),
+            &["Stream::capture"],
+        );
+        assert_fails!(stream.allocate_zeroed::<u8>(100), Error::ForeignCapture(_));
+        assert_fails!(stream.synchronize(), Error::ForeignCapture(_));
+        assert_fails!(allocate(&pool, 100, stream.raw()), Error::ForeignCapture(_));
+        foreign.fill(stream.raw(), address, 2, 100)
+    })?;
+    graph.launch(stream.raw())?;
+    assert_filled(&buffer, 2);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_block_that_is_freed_inside_it_is_quarantined(rig: &Rig) -> Outcome {
+    rig.expect_remains();
+    let (pool, foreign) = (Pool::initialize(rig.config(4 * MIB))?, rig.foreign());
+    let stream = pool.default_stream();
+    let by_pointer = allocate(&pool, MIB, stream.raw())?;
+    let graph = foreign.capture(stream.raw(), || {
+        let buffer = stream.allocate::<u8>(MIB)?;
+        foreign.fill(stream.raw(), buffer.address(), 1, MIB)?;
+        foreign.fill(stream.raw(), by_pointer, 1, MIB)?;
+        Ok(free(&pool, by_pointer, stream.raw())?)
+    })?;
+    assert_eq!(pool.status().quarantined_bytes, 2 * MIB);
+
+    let mut others = exhaust(stream, MIB);
+    assert_eq!(others.len(), 2);
+    others.iter_mut().try_for_each(|buffer| buffer.fill(2))?;
+    graph.launch(stream.raw())?;
+    others.iter().for_each(|buffer| assert_filled(buffer, 2));
+    Ok(pool.check()?)
+}
+
+#[apply(everywhere!)]
+fn a_capture_in_global_mode_survives_another_thread_that_is_short_of_memory(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(4 * MIB).max_size(Size::bytes(8 * MIB)));
+    let (foreign, stream) = (rig.foreign(), pool.new_stream()?);
+    let target = filled(&stream, MIB, 1_u8)?;
+    drop(filled(&stream, MIB, 1_u8)?);
+    let under_pressure = || -> Outcome {
+        let [a, b] = new_streams(&pool);
+        for (ours, theirs) in [(&a, &b), (&b, &a)] {
+            let mut taken = exhaust(ours, MIB);
+            assert!(taken.len() >= 6);
+            taken.iter_mut().try_for_each(|buffer| theirs.fill(buffer, 3))?;
+            assert_all(taken[0].to_host()?.as_slice()?, 3);
+            assert_filled(&taken[1], 3);
+        }
+        assert_eq!(pool.trim()?, 4 * MIB);
+        Ok(pool.check()?)
+    };
+    let graph = foreign.capture(stream.raw(), || {
+        thread::scope(|scope| scope.spawn(under_pressure).join().unwrap())?;
+        foreign.fill(stream.raw(), target.address(), 2, MIB)
+    })?;
+    graph.launch(stream.raw())?;
+    assert_filled(&target, 2);
+    assert_eq!(exhaust(pool.default_stream(), MIB).len(), 7);
+    Ok(())
+}

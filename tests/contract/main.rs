@@ -1,0 +1,35 @@
+//! What the pool promises, tested through its public API on the simulation and on CUDA.
+//!
+//! `cargo test --test contract` runs the first half, and adding `-- --ignored` the second, which
+//! needs a GPU with 32 GiB free. `rig` says how a test is written; every other file is one topic.
+
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod rig;
+
+mod adapter;
+mod arena;
+mod buffers;
+mod checking;
+mod compaction;
+mod contexts;
+mod copies;
+mod driver_faults;
+mod foreign_capture;
+mod graphs;
+mod growth;
+mod handlers;
+mod lifetime;
+mod pinned;
+mod placement;
+mod process;
+mod raw;
+mod recording;
+mod reports;
+mod reuse;
+mod settings;
+mod sharing;
+mod status;
+mod traces;
+mod wiping;

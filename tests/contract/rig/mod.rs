@@ -1,0 +1,162 @@
+//! One test's device, simulated or real, behind one interface.
+//!
+//! When the test returns, every pool that the rig made must pass its self-check and be empty. On
+//! the simulation there must also have been no race, and all memory, events and streams be gone.
+
+#[macro_use]
+mod macros;
+mod checks;
+mod foreign;
+mod gate;
+mod gpu;
+mod kernels;
+mod subprocess;
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cuslab::cudarc::driver::CudaContext;
+use cuslab::simulation::Simulation;
+use cuslab::{Config, Fit, Pool, Size};
+
+pub use checks::*;
+pub use kernels::Tally;
+pub use macro_rules_attribute::apply;
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const GIB: usize = 1 << 30;
+
+const SIMULATED_BYTES: usize = 32 * GIB;
+
+enum Device {
+    Simulated(Simulation),
+    Gpu(&'static gpu::Gpu),
+}
+
+pub struct Rig {
+    pub fit: Fit,
+    device: Device,
+    /// The test's name, as the harness's filter takes it.
+    name: &'static str,
+    pools: Mutex<Vec<Pool>>,
+    is_clean: AtomicBool,
+}
+
+impl Rig {
+    pub fn simulated(path: &'static str, fit: Fit) -> Self {
+        Self::new(Device::Simulated(Simulation::new(SIMULATED_BYTES)), path, fit)
+    }
+
+    pub fn on_gpu(path: &'static str, fit: Fit) -> Self {
+        Self::new(Device::Gpu(gpu::Gpu::get()), path, fit)
+    }
+
+    fn new(device: Device, path: &'static str, fit: Fit) -> Self {
+        let (_binary, name) = path.split_once("::").unwrap();
+        Self { fit, device, name, pools: Mutex::default(), is_clean: AtomicBool::new(true) }
+    }
+
+    pub fn run(self, test: fn(&Self) -> Outcome) {
+        let _turn = self.take_turn();
+        // Declared after the turn, so that a failed test's pools are gone before the next begins.
+        let rig = self;
+        test(&rig).and_then(|()| rig.audit()).unwrap_or_else(|failure| panic!("{failure}"));
+    }
+
+    /// A held stream stalls calls that wait for the whole GPU, so its tests run one at a time.
+    fn take_turn(&self) -> Option<MutexGuard<'static, ()>> {
+        static GPU: Mutex<()> = Mutex::new(());
+        self.is_gpu().then(|| GPU.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn audit(&self) -> Outcome {
+        for pool in self.pools.lock().unwrap().drain(..) {
+            pool.check()?;
+            let status = pool.status();
+            for status in [&status, host(&status)] {
+                assert_adds_up(status);
+                assert_eq!((status.used_bytes, status.live_allocations), (0, 0), "{status}");
+            }
+        }
+        let is_clean = self.is_clean.load(Relaxed);
+        match &self.device {
+            Device::Simulated(simulation) => {
+                assert_eq!(simulation.races(), []);
+                if is_clean {
+                    assert_eq!(simulation.fault_cause(), None);
+                    let left = simulation.counts();
+                    assert_eq!((left.device_bytes, left.pinned_bytes), (0, 0), "memory is left");
+                    assert_eq!((left.live_events, left.live_streams), (0, 0), "handles are left");
+                }
+            }
+            Device::Gpu(gpu) if is_clean => gpu.context.synchronize()?,
+            Device::Gpu(_) => {}
+        }
+        Ok(())
+    }
+
+    /// For a test whose right outcome is a dead device, or memory that can never be given back.
+    pub fn expect_remains(&self) {
+        self.is_clean.store(false, Relaxed);
+    }
+
+    /// The defaults, on this device and with this fit, whatever the environment says.
+    pub fn defaults(&self) -> Config {
+        self.on_device(Config::default()).fit(self.fit).checking(false).no_log()
+    }
+
+    pub fn on_device(&self, config: Config) -> Config {
+        match &self.device {
+            Device::Simulated(simulation) => config.simulation(simulation),
+            Device::Gpu(_) => config,
+        }
+    }
+
+    /// One slab of `bytes`, and a small host pool, because pinning is slow.
+    pub fn config(&self, bytes: usize) -> Config {
+        self.defaults().size(Size::bytes(bytes)).host_size(Size::bytes(4 * MIB))
+    }
+
+    pub fn pool(&self, bytes: usize) -> Pool {
+        self.pool_with(self.config(bytes))
+    }
+
+    /// A pool that lives until the audit. A test of a pool's end calls `Pool::initialize` instead.
+    pub fn pool_with(&self, config: Config) -> Pool {
+        let pool = Pool::initialize(config).unwrap();
+        self.pools.lock().unwrap().push(pool.clone());
+        pool
+    }
+
+    pub fn is_gpu(&self) -> bool {
+        matches!(self.device, Device::Gpu(_))
+    }
+
+    /// Panics on a GPU.
+    pub fn simulation(&self) -> &Simulation {
+        self.if_simulated().expect("this test runs on the simulation")
+    }
+
+    pub fn if_simulated(&self) -> Option<&Simulation> {
+        match &self.device {
+            Device::Simulated(simulation) => Some(simulation),
+            Device::Gpu(_) => None,
+        }
+    }
+
+    /// The primary context, made current. Panics on the simulation.
+    pub fn context(&self) -> &Arc<CudaContext> {
+        let Device::Gpu(gpu) = &self.device else { panic!("this test runs on a GPU") };
+        gpu.context.bind_to_thread().unwrap();
+        &gpu.context
+    }
+
+    /// The device's free and total bytes.
+    pub fn memory(&self) -> (usize, usize) {
+        match self.if_simulated().map(Simulation::counts) {
+            Some(counts) => (SIMULATED_BYTES - counts.device_bytes as usize, SIMULATED_BYTES),
+            None => self.context().mem_get_info().unwrap(),
+        }
+    }
+}

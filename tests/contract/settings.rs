@@ -1,0 +1,207 @@
+//! Making a pool: sizes, bad settings, the environment, and machines that lack what is asked for.
+
+use cuslab::{Config, Error, Fit, Pool, Size};
+
+use crate::rig::*;
+
+fn reserved(config: Config) -> Outcome<usize> {
+    Ok(Pool::initialize(config)?.status().total_bytes)
+}
+
+/// The driver's figure for free memory moves a little between two looks.
+#[track_caller]
+fn assert_about(bytes: usize, expected: usize) {
+    assert!(bytes.is_multiple_of(256), "{bytes}");
+    assert!(bytes.abs_diff(expected) < 64 * MIB, "{bytes} is not about {expected}");
+}
+
+#[apply(everywhere!)]
+fn a_byte_count_rounds_up_also_as_its_own_maximum(rig: &Rig) -> Outcome {
+    assert_eq!(reserved(rig.config(1))?, 256);
+    let pool = rig.pool_with(rig.config(1_000_001).max_size(Size::bytes(1_000_001)));
+    assert_eq!((pool.status().total_bytes, pool.status().max_bytes), (1_000_192, 1_000_192));
+    assert_eq!(exhaust(pool.default_stream(), 256).len(), 1_000_192 / 256);
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn fractions_and_headroom_are_of_the_free_memory(rig: &Rig) -> Outcome {
+    let _neighbour = rig.pool(GIB);
+    let (free, _) = rig.memory();
+    assert_about(reserved(rig.defaults())?, free / 10 * 9);
+    assert_about(reserved(rig.defaults().size("25%".parse()?))?, free / 4);
+    assert_about(reserved(rig.defaults().size(Size::all_but(free - GIB)))?, GIB);
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn a_share_of_the_total_is_the_same_whoever_starts_first(rig: &Rig) -> Outcome {
+    let ranks =
+        [(); 2].map(|()| rig.pool_with(rig.defaults().size(Size::fraction_of_total(0.125))));
+    assert_eq!(ranks.map(|rank| rank.status().total_bytes), [(rig.memory().1 / 8) & !255; 2]);
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn a_size_of_100_percent_takes_what_the_driver_will_give_and_is_usable(rig: &Rig) -> Outcome {
+    let (free, _) = rig.memory();
+    let pool = rig.pool_with(rig.defaults().size("100%".parse()?));
+    let total = pool.status().total_bytes;
+    assert!(total <= free && total >= free / 100 * 99, "{total} of {free}");
+    let mut all = pool.allocate::<u8>(total)?;
+    let mut end = all.slice_mut(total - 1000..)?;
+    end.fill(7)?;
+    assert_filled(&end, 7);
+    Ok(())
+}
+
+#[test]
+fn sizes_parse_from_text_unless_ambiguous() -> Outcome {
+    for (text, size) in [
+        ("50%", Size::fraction(0.5)),
+        ("0.5", Size::fraction(0.5)),
+        ("1.0", Size::fraction(1.0)),
+        ("8GiB", Size::bytes(8 * GIB)),
+        ("8 gb", Size::bytes(8_000_000_000)),
+        ("1073741824", Size::bytes(GIB)),
+    ] {
+        assert_eq!(text.parse::<Size>()?, size);
+    }
+    for bare in 1..=100 {
+        let message = assert_fails!(bare.to_string().parse::<Size>(), Error::InvalidSetting { .. });
+        assert_mentions(message, &[&format!("{bare}%"), &format!("{bare}B")]);
+    }
+    Ok(())
+}
+
+#[test]
+fn bad_text_gets_an_error_that_names_the_setting_and_the_value() {
+    for name in ["size", "max_size", "host_size", "host_max_size", "fit", "tracking"] {
+        for text in ["NaN", "inf", "-1", "0%", "101%", &"9".repeat(400)] {
+            let message = assert_fails!(
+                Config::default().set(name, text),
+                Error::InvalidSetting { setting, value, .. } if *setting == name && **value == *text
+            );
+            assert_mentions(message, &[name, &text[..text.len().min(20)]]);
+        }
+    }
+    assert_fails!(Config::default().set("size", "0"), Error::InvalidSetting { .. });
+}
+
+#[apply(default_fit!)]
+fn a_bad_size_gets_an_error_that_names_the_setting_and_the_value(rig: &Rig) -> Outcome {
+    let too_much = [Size::bytes(1 << 50), Size::bytes(usize::MAX), Size::all_but(usize::MAX)];
+    let fractions = [f64::NAN, f64::INFINITY, -1.0, 0.0, 1.01].map(Size::fraction);
+    for size in fractions.into_iter().chain(too_much).chain([Size::bytes(0)]) {
+        for (name, config) in [
+            ("size", rig.config(MIB).size(size)),
+            ("max_size", rig.config(MIB).max_size(size)),
+            ("host_size", rig.config(MIB).host_size(size)),
+            ("host_max_size", rig.config(MIB).host_max_size(size)),
+        ] {
+            let message = assert_fails!(Pool::initialize(config), Error::InvalidSetting { .. });
+            assert_mentions(message, &[&format!("invalid {name} "), &size.to_string()]);
+        }
+    }
+    let beyond_the_device = rig.config(rig.memory().1 + 256);
+    assert_fails!(
+        Pool::initialize(beyond_the_device),
+        Error::InvalidSetting { setting: "size", .. }
+    );
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn a_maximum_below_the_initial_size_is_refused(rig: &Rig) -> Outcome {
+    let (config, less) = (rig.config(4 * MIB), Size::bytes(MIB));
+    let (device, pinned) = (config.clone().max_size(less), config.host_max_size(less));
+    assert_fails!(Pool::initialize(device), Error::InvalidSetting { setting: "max_size", .. });
+    assert_fails!(Pool::initialize(pinned), Error::InvalidSetting { setting: "host_max_size", .. });
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn the_environment_configures_a_pool_without_a_rebuild(rig: &Rig) -> Outcome {
+    match rig.role().as_deref() {
+        Some("valid") => {
+            let pool = rig.pool_with(rig.on_device(Config::from_env()?));
+            let (buffer, _pinned) = (pool.allocate::<u8>(700)?, pool.allocate_host::<u8>(1)?);
+            let status = pool.status();
+            assert_eq!((status.total_bytes, status.max_bytes), (8 * MIB, GIB));
+            assert_eq!((host(&status).total_bytes, host(&status).max_bytes), (MIB, 2 * MIB));
+            assert_eq!(Some(buffer.granted_bytes()), Fit::PowerOfTwo.granted_bytes(700));
+            assert_eq!(status.holders.len(), 1);
+            assert_eq!(
+                reserved(rig.config(MIB))?,
+                MIB,
+                "a program that does not ask is left alone"
+            );
+        }
+        Some(_) => {
+            let message = assert_fails!(Config::from_env(), Error::InvalidSetting { .. });
+            assert_mentions(message, &["CUSLAB_SIZE", "\"lots\""]);
+        }
+        None => {
+            rig.rerun("valid")
+                .env("CUSLAB_SIZE", "8MiB")
+                .env("CUSLAB_MAX_SIZE", "1GiB")
+                .env("CUSLAB_HOST_SIZE", "1MiB")
+                .env("CUSLAB_HOST_MAX_SIZE", "2MiB")
+                .env("CUSLAB_FIT", "pow2")
+                .env("CUSLAB_TRACKING", "on")
+                .succeed()?;
+            rig.rerun("invalid").env("CUSLAB_SIZE", "lots").succeed()?;
+        }
+    }
+    Ok(())
+}
+
+/// Empty files at the front of the library path hide the driver on a machine that has one.
+#[test]
+fn a_missing_driver_is_an_error_that_says_what_to_do() {
+    let path = concat!(module_path!(), "::a_missing_driver_is_an_error_that_says_what_to_do");
+    Rig::simulated(path, Fit::Tight).run(|rig| {
+        if rig.role().is_some() {
+            let message = assert_fails!(Pool::initialize(Config::default()), Error::NoDriver);
+            assert_mentions(message, &["install", "simulation"]);
+        } else {
+            let folder = tempfile::tempdir()?;
+            for name in ["libcuda.so", "libcuda.so.1"] {
+                std::fs::write(folder.path().join(name), "")?;
+            }
+            rig.rerun("no driver").env("LD_LIBRARY_PATH", folder.path()).succeed()?;
+        }
+        Ok(())
+    });
+}
+
+/// The rig is a simulated one because the subprocess has no GPU to give it.
+#[test]
+#[ignore = "needs a GPU"]
+fn a_driver_that_sees_no_gpu_is_an_error_that_says_what_to_do() {
+    let path =
+        concat!(module_path!(), "::a_driver_that_sees_no_gpu_is_an_error_that_says_what_to_do");
+    Rig::simulated(path, Fit::Tight).run(|rig| {
+        if rig.role().is_some() {
+            let message = assert_fails!(Pool::initialize(Config::default()), Error::NoDevice);
+            assert_mentions(message, &["CUDA_VISIBLE_DEVICES"]);
+        } else {
+            rig.rerun("no GPU").env("CUDA_VISIBLE_DEVICES", "").succeed()?;
+        }
+        Ok(())
+    });
+}
+
+#[apply(gpu_only!)]
+fn a_wrong_device_number_is_an_error_that_says_what_to_do(rig: &Rig) -> Outcome {
+    let gpus = cuslab::cudarc::driver::CudaContext::device_count()? as usize;
+    for wrong in [gpus, 1 << 32, usize::MAX] {
+        let message = assert_fails!(
+            Pool::initialize(rig.config(MIB).device(wrong)),
+            Error::NoSuchDevice { device, count, .. } if (*device, *count) == (wrong, gpus)
+        );
+        assert_mentions(message, &[&format!("below {gpus}")]);
+    }
+    assert_eq!(rig.pool_with(rig.config(MIB).device(gpus - 1)).context()?.ordinal(), gpus - 1);
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! Secrets are zeroed wherever they are left: by a free, a shrink, a move, or the pool's end.
+
+use cuslab::{Buffer, Config, Pool, Size, Spillable};
+
+use crate::rig::*;
+
+const SECRET: u8 = 0x5E;
+const BYTES: usize = 64 * KIB;
+
+fn config(rig: &Rig) -> Config {
+    let host = Size::bytes(4 * BYTES);
+    rig.config(4 * BYTES).host_size(host).host_max_size(host)
+}
+
+/// Both slabs start as zeros, since a GPU's fresh memory may hold anything.
+fn blank(pool: Pool) -> Outcome<Pool> {
+    pool.allocate_zeroed::<u8>(4 * BYTES)?.to_host()?.as_slice()?;
+    Ok(pool)
+}
+
+fn secret(pool: &Pool, bytes: usize) -> Outcome<Buffer<u8>> {
+    let mut buffer = pool.request(bytes).wipe_on_free().allocate()?;
+    buffer.fill(SECRET)?;
+    Ok(buffer)
+}
+
+/// The bytes of the secret that new owners of all the free memory can read, on device and host.
+fn exposed(pool: &Pool) -> Outcome<(usize, usize)> {
+    let count = |bytes: &[u8]| bytes.iter().filter(|&&byte| byte == SECRET).count();
+    let (mut device, mut pinned, mut taken) = (0, 0, Vec::new());
+    for block in exhaust(&pool.new_stream()?, 4 * KIB) {
+        device += count(&block.to_vec()?);
+    }
+    while let Ok(block) = pool.allocate_host::<u8>(4 * KIB) {
+        pinned += count(block.as_slice()?);
+        taken.push(block);
+    }
+    Ok((device, pinned))
+}
+
+#[apply(everywhere!)]
+fn without_wiping_the_next_owner_reads_the_secret(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig)))?;
+    filled(pool.default_stream(), BYTES, SECRET)?.to_host()?;
+    assert_eq!(exposed(&pool)?, (BYTES, BYTES));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn one_buffer_is_wiped_on_free_on_device_and_host(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig)))?;
+    let mut pinned = pool.allocate_host_from(&[SECRET; 5000])?;
+    pinned.wipe_on_free();
+    drop((secret(&pool, BYTES)?, secret(&pool, 300)?, pinned));
+    assert_eq!(exposed(&pool)?, (0, 0));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_whole_pool_is_wiped_on_free_on_device_and_host(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig).wipe_on_free(true)))?;
+    filled(pool.default_stream(), BYTES, SECRET)?.to_host()?;
+    pool.default_stream().arena(BYTES)?.allocate(100)?.fill(SECRET)?;
+    assert_eq!(exposed(&pool)?, (0, 0));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_wipe_follows_the_last_read_without_blocking_the_host(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig)))?;
+    let reader = rig.pool(MIB).new_stream()?;
+    let mut pinned = pool.request_host::<u8>(BYTES).wipe_on_free().allocate()?;
+    pinned.as_mut_slice()?.fill(SECRET);
+    let key = secret(&pool, BYTES)?;
+    let (mut from_device, mut from_host) = (reader.allocate(BYTES)?, reader.allocate(BYTES)?);
+    let gate = rig.hold(&reader);
+    reader.copy(&mut from_device, &key)?;
+    reader.copy(&mut from_host, &pinned)?;
+    drop((key, pinned));
+    gate.open();
+    assert_filled(&from_device, SECRET);
+    assert_filled(&from_host, SECRET);
+    assert_eq!(exposed(&pool)?, (0, 0));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn shrinking_wipes_the_tail_on_device_and_host(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig)))?;
+    let mut key = secret(&pool, BYTES)?;
+    let mut pinned = key.to_host()?;
+    key.shrink(1000)?;
+    pinned.shrink(1000)?;
+    assert_eq!(exposed(&pool)?, (0, 0));
+    assert_filled(&key, SECRET);
+    assert_all(pinned.as_slice()?, SECRET);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn moving_to_the_host_and_back_wipes_each_place_that_is_left(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig)))?;
+    let mut key = Spillable::from(secret(&pool, BYTES)?.try_clone()?);
+    key.spill()?;
+    assert_eq!(exposed(&pool)?, (0, 0));
+    assert_filled(key.restore(&pool.new_stream()?)?, SECRET);
+    assert_eq!(exposed(&pool)?, (0, 0));
+    drop(key);
+    assert_eq!(exposed(&pool)?, (0, 0));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn staged_copies_wipe_their_staging(rig: &Rig) -> Outcome {
+    let pool = blank(rig.pool_with(config(rig)))?;
+    let (mut key, mut back) = (secret(&pool, BYTES)?, vec![0; BYTES]);
+    pool.default_stream().upload_staged(&mut key, &[SECRET; BYTES])?;
+    pool.default_stream().download_staged(&mut back, &key)?;
+    assert_all(&back, SECRET);
+    assert_eq!(exposed(&pool)?, (0, 0));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn compaction_wipes_what_a_move_leaves_behind(rig: &Rig) -> Outcome {
+    for gap_bytes in [BYTES / 4, BYTES, 2 * BYTES] {
+        let pool = blank(rig.pool_with(config(rig)))?;
+        let gap = pool.allocate::<u8>(gap_bytes)?;
+        let mut key = secret(&pool, BYTES)?;
+        drop(gap);
+        assert_eq!(pool.default_stream().compact(&mut [&mut key])?.moved_buffers, 1);
+        assert_eq!(exposed(&pool)?, (0, 0));
+        assert_filled(&key, SECRET);
+    }
+    Ok(())
+}
+
+#[apply(simulation_only!)]
+fn no_secret_goes_back_to_the_driver_however_the_pool_ends(rig: &Rig) -> Outcome {
+    let device = rig.simulation();
+    device.watch_frees();
+    for (pass_through, shuts_down) in [(false, false), (false, true), (true, false)] {
+        let pool = Pool::initialize(config(rig).pass_through(pass_through))?;
+        let key = secret(&pool, BYTES)?;
+        let pinned = pool.new_stream()?.to_host(&key)?;
+        if shuts_down {
+            drop((key, pinned));
+            pool.shutdown()?;
+        } else {
+            drop((pool, key, pinned));
+        }
+        assert_eq!((device.counts().device_bytes, device.counts().pinned_bytes), (0, 0));
+        assert_eq!(device.freed_nonzero_bytes(), Some(0));
+    }
+    filled(Pool::initialize(config(rig))?.default_stream(), 100, SECRET)?;
+    assert_eq!(device.freed_nonzero_bytes(), Some(100), "the simulation sees what is not wiped");
+    Ok(())
+}
