@@ -15,6 +15,15 @@ pub enum Sizes {
     RunsOnly,
 }
 
+/// Which driver calls fail.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Failures {
+    None,
+    Random,
+    /// One that the test has chosen beforehand.
+    Chosen,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {
     pub fit: Fit,
@@ -30,12 +39,12 @@ pub struct Plan {
     pub raw: bool,
     /// These two may leave blocks in quarantine.
     pub foreign_captures: bool,
-    pub driver_failures: bool,
+    pub failures: Failures,
     pub threads: usize,
 }
 
 impl Plan {
-    /// Every feature, on a pool with default settings.
+    /// Graphs and the raw interface, on a pool with default settings.
     pub const DEFAULT: Self = Self {
         fit: Fit::Tight,
         slab_bytes: 96 << 10,
@@ -49,7 +58,7 @@ impl Plan {
         graphs: true,
         raw: true,
         foreign_captures: false,
-        driver_failures: false,
+        failures: Failures::None,
         threads: 1,
     };
 
@@ -66,7 +75,7 @@ impl Plan {
             graphs: one_in(2),
             raw: one_in(2),
             foreign_captures: one_in(10),
-            driver_failures: one_in(8),
+            failures: if one_in(8) { Failures::Random } else { Failures::None },
             ..Self::DEFAULT
         };
         Self {
@@ -90,6 +99,10 @@ impl Plan {
             .wipe_on_free(self.wiping)
             .no_log();
         if self.grows() { config.max_size(Size::bytes(self.max_bytes)) } else { config }
+    }
+
+    pub fn driver_may_fail(&self) -> bool {
+        self.failures != Failures::None
     }
 
     pub fn grows(&self) -> bool {

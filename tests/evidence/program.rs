@@ -105,10 +105,15 @@ impl<'w> Program<'w> {
     /// Tries a random operation, and returns whether it took place.
     pub fn step(&mut self) -> bool {
         let index = crate::operations::draw(&mut self.rng);
-        self.attempt(index)
+        self.perform(index)
     }
 
-    pub fn attempt(&mut self, index: usize) -> bool {
+    /// Tries the operation with this name, and returns whether it took place.
+    pub fn attempt(&mut self, name: &str) -> bool {
+        self.perform(OPERATIONS.iter().position(|each| each.1 == name).expect("a known name"))
+    }
+
+    fn perform(&mut self, index: usize) -> bool {
         let (_, name, operation) = OPERATIONS[index];
         self.history.push_back(name);
         let outcome = operation(self);
@@ -139,7 +144,7 @@ impl<'w> Program<'w> {
             Error::Capturing(_) if self.capture.is_some() || self.plan.threads > 1 => {}
             Error::ForeignCapture(_) if self.in_foreign_capture => {}
             Error::GraphInput if self.plan.graphs => {}
-            Error::Driver(_) | Error::Poisoned if self.plan.driver_failures => {}
+            Error::Driver(_) | Error::Poisoned if self.plan.driver_may_fail() => {}
             error => panic!("unexpected error: {error} ({:?})", self.world.gpu.fault_cause()),
         }
     }
@@ -187,7 +192,7 @@ impl<'w> Program<'w> {
 
     /// Whether nothing but this program's own calls can change the pool or make a call fail.
     pub fn is_undisturbed(&self) -> bool {
-        self.plan.threads == 1 && !self.plan.driver_failures && !self.in_foreign_capture
+        self.plan.threads == 1 && !self.plan.driver_may_fail() && !self.in_foreign_capture
     }
 
     /// Checks every buffer once more and lets go of everything.
@@ -196,7 +201,7 @@ impl<'w> Program<'w> {
         let stream = self.world.pool.new_stream().unwrap();
         for Modelled { buffer, model, .. } in &self.buffers {
             match self.verify(&stream, buffer, model.get(0..buffer.len())) {
-                Err(Error::Poisoned) if self.plan.driver_failures => {}
+                Err(Error::Poisoned) if self.plan.driver_may_fail() => {}
                 result => result.unwrap(),
             }
         }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use fastrand::Rng;
 
 use crate::operations::OPERATIONS;
-use crate::plan::Plan;
+use crate::plan::{Failures, Plan};
 use crate::program::Program;
 use crate::world::World;
 
@@ -26,7 +26,7 @@ fn programs_on_several_threads() {
     let done = run_seeds(0..25, |rng| Plan {
         threads: rng.usize(2..=6),
         // Both act on the whole simulation, so no thread could tell which errors to expect.
-        driver_failures: false,
+        failures: Failures::None,
         foreign_captures: false,
         ..Plan::draw(rng)
     });

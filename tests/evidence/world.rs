@@ -64,7 +64,7 @@ impl World {
             assert_eq!(status.held_bytes, 0);
         }
         let quarantined = status.quarantined_bytes + host.quarantined_bytes;
-        assert!(quarantined == 0 || plan.driver_failures || plan.foreign_captures);
+        assert!(quarantined == 0 || plan.driver_may_fail() || plan.foreign_captures);
         if status.quarantined_bytes == 0 {
             take_everything(&pool, &plan, &status);
         }

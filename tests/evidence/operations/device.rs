@@ -1,9 +1,9 @@
 //! Work that is only queued: fills, copies and kernels, on whole buffers and on views.
 
-use cuslab::Strided;
+use cuslab::{Stream, Strided};
 
 use crate::model::{Content, Modelled, draw_byte};
-use crate::program::{Outcome, Program, draw_range, pick, require};
+use crate::program::{Outcome, Program, draw_range, pick, require, take};
 
 impl Program<'_> {
     pub fn fill(&mut self) -> Outcome {
@@ -55,14 +55,14 @@ impl Program<'_> {
     }
 
     /// A graph that only reads a buffer shares its model all the same.
-    fn keep_in_graph(&mut self, stream: &cuslab::Stream, index: usize) -> Outcome {
+    fn keep_in_graph(&mut self, stream: &Stream, index: usize) -> Outcome {
         let nothing = self.buffers[index].model.change(0..0, Content::Repeated(0));
         self.wrote(stream, nothing, Ok(()))
     }
 
     /// Writes disjoint views on any streams, and copies between the halves of a buffer.
     pub fn split(&mut self) -> Outcome {
-        let mut whole = crate::program::take(&mut self.rng, &mut self.buffers)?;
+        let mut whole = take(&mut self.rng, &mut self.buffers)?;
         let outcome = self.write_parts(&mut whole);
         self.buffers.push(whole);
         outcome

@@ -213,7 +213,7 @@ impl Program<'_> {
         let free = || unsafe { self.world.pool.deallocate_raw(address, Some(len), stream.raw()) };
         // A free that met a driver failure has either ended the allocation or left it as it was.
         free().inspect_err(|error| {
-            assert!(self.plan.driver_failures, "{error}");
+            assert!(self.plan.driver_may_fail(), "{error}");
             let again = free();
             assert!(matches!(again, Ok(()) | Err(Error::NotAllocated(_))), "{again:?}");
         })

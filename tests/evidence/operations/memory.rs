@@ -1,8 +1,9 @@
 //! Getting device memory, giving it back and moving it.
 
-use cuslab::{Buffer, Error, Result, Stream};
+use cuslab::{Arena, Buffer, Error, Result, Stream};
 
-use crate::model::{BLANK, Content, Model, Modelled, UNKNOWN};
+use crate::model::{BLANK, Content, Model, Modelled, UNKNOWN, draw_byte};
+use crate::plan::{Failures, Sizes};
 use crate::program::{Outcome, Program, pick, require, take};
 
 impl Program<'_> {
@@ -25,7 +26,7 @@ impl Program<'_> {
     pub fn allocate_with_options(&mut self) -> Outcome {
         let (stream, len) = (self.any_stream(), self.plan.draw_size(&mut self.rng));
         // An aligned request searches for a longer run, which may be a buddy block's length.
-        let aligns = self.plan.sizes != crate::plan::Sizes::RunsOnly && self.rng.bool();
+        let aligns = self.plan.sizes != Sizes::RunsOnly && self.rng.bool();
         let align = if aligns { 512 << self.rng.u8(..6) } else { 1 };
         let mut request = stream.request::<u8>(len).align(align).label("optional");
         if self.rng.bool() {
@@ -126,7 +127,7 @@ impl Program<'_> {
 
     /// Has one of the next driver calls fail.
     pub fn arrange_failure(&mut self) -> Outcome {
-        require(self.plan.driver_failures)?;
+        require(self.plan.failures == Failures::Random)?;
         self.world.gpu.fail_call(self.rng.u64(..40));
         Ok(())
     }
@@ -142,10 +143,9 @@ impl Program<'_> {
         Ok(())
     }
 
-    fn use_scratch(&mut self, arena: &cuslab::Arena, depth: u8) -> Result<()> {
+    fn use_scratch(&mut self, arena: &Arena, depth: u8) -> Result<()> {
         let len = self.rng.usize(..=arena.available_bytes() / 2);
-        let (mut scratch, byte) =
-            (arena.allocate::<u8>(len)?, crate::model::draw_byte(&mut self.rng));
+        let (mut scratch, byte) = (arena.allocate::<u8>(len)?, draw_byte(&mut self.rng));
         let (writer, reader) = (self.any_stream(), self.any_stream());
         writer.fill(&mut scratch, byte)?;
         for _ in 0..depth {

@@ -1,0 +1,77 @@
+//! Threads that allocate while others take the memory away, or end the streams that hold it.
+
+use crate::{SLAB_BYTES, explore, together};
+
+/// Guards that a lane's last reference is told under the lock that counts it down.
+#[test]
+fn a_stream_retires_once_whichever_reference_goes_last() {
+    explore(1, |pool, _| {
+        let stream = pool.new_stream().unwrap();
+        let [one, other] = [256, 9000].map(|len| stream.allocate_zeroed::<u8>(len).unwrap());
+        shuttle::thread::scope(|scope| {
+            scope.spawn(move || drop(one));
+            scope.spawn(move || drop(other.stream().allocate::<u8>(1).unwrap()));
+            scope.spawn(move || drop(stream));
+            pool.allocate_zeroed::<u8>(SLAB_BYTES / 4).unwrap();
+        });
+    });
+}
+
+/// Guards that memory which changes streams takes its owner's fence with it. A third of the slab
+/// is free in one piece wherever the other thread's third lies.
+#[test]
+fn streams_take_each_others_memory() {
+    explore(1, |pool, _| {
+        let churn = || {
+            let stream = pool.new_stream().unwrap();
+            for len in [SLAB_BYTES / 4, SLAB_BYTES / 3 - 256, 512] {
+                stream.allocate_zeroed::<u8>(len).unwrap();
+            }
+        };
+        let hoarder = pool.new_stream().unwrap();
+        hoarder.allocate_zeroed::<u8>(SLAB_BYTES).unwrap();
+        together([&churn, &churn]);
+    });
+}
+
+/// Guards that a request waits for the slab that a trim has taken out.
+#[test]
+fn a_request_that_fits_is_served_during_a_trim() {
+    explore(2, |pool, _| {
+        let _first_slab = pool.allocate::<u8>(SLAB_BYTES).unwrap();
+        let grow = || drop(pool.allocate_zeroed::<u8>(SLAB_BYTES).unwrap());
+        grow();
+        together([&grow, &|| _ = pool.trim().unwrap()]);
+    });
+}
+
+/// Guards that threads grow the pool one at a time.
+#[test]
+fn growth_from_several_threads_keeps_to_the_limit() {
+    explore(3, |pool, gpu| {
+        let _first_slab = pool.allocate::<u8>(SLAB_BYTES).unwrap();
+        let grow = || {
+            let stream = pool.new_stream().unwrap();
+            let _added = stream.allocate_zeroed::<u8>(SLAB_BYTES).unwrap();
+            assert!(gpu.counts().device_bytes <= 3 * SLAB_BYTES as u64);
+        };
+        grow();
+        together([&grow, &grow, &|| _ = pool.trim().unwrap()]);
+    });
+}
+
+/// Guards that a request waits for the memory that a compaction has taken out.
+#[test]
+fn a_request_that_fits_is_served_during_a_compaction() {
+    explore(1, |pool, _| {
+        let stream = pool.new_stream().unwrap();
+        let gap = pool.allocate_zeroed::<u8>(SLAB_BYTES / 2).unwrap();
+        let mut moved = pool.allocate_from(&[7_u8; SLAB_BYTES / 2]).unwrap();
+        drop(gap);
+        shuttle::thread::scope(|scope| {
+            scope.spawn(|| pool.default_stream().compact(&mut [&mut moved]).unwrap());
+            stream.allocate_zeroed::<u8>(SLAB_BYTES / 2).unwrap();
+        });
+        assert!(moved.to_vec().unwrap() == [7; SLAB_BYTES / 2]);
+    });
+}

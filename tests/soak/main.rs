@@ -1,0 +1,107 @@
+//! Many threads and streams in a nearly full pool on a real GPU, with every block stamped and
+//! checked on the device. `SOAK_SECONDS` sets its length. It needs Linux and NVRTC.
+//!
+//! ```text
+//! cargo test --release --test soak -- --ignored --nocapture
+//! ```
+
+mod worker;
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use cuslab::cudarc::driver::DevicePtr;
+use cuslab::cudarc::nvrtc;
+use cuslab::{Config, Pool, Size, Stream};
+use worker::{Progress, SLAB_BYTES, Soak};
+
+const THREADS: usize = 16;
+const STREAMS: usize = 32;
+/// How far the process may grow once it has warmed up, for the slack in its heaps.
+const HOST_SLACK_BYTES: usize = 16 << 20;
+
+struct Sample {
+    used_fraction: f64,
+    host_bytes: usize,
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_crowded_pool_corrupts_and_loses_nothing() -> Result<()> {
+    let seconds = std::env::var("SOAK_SECONDS").map_or(Ok(125), |text| text.parse())?;
+    let pool = Pool::initialize(Config::default().size(Size::bytes(SLAB_BYTES)))?;
+    let context = pool.context()?;
+    let module = context.load_module(nvrtc::compile_ptx(include_str!("kernels.cu"))?)?;
+    let outside = context.default_stream();
+    let tally = outside.alloc_zeros::<u64>(2)?;
+    outside.synchronize()?;
+    let soak = Soak {
+        streams: (0..STREAMS).map(|_| pool.new_stream()).collect::<Result<_, _>>()?,
+        stamp: module.load_function("stamp")?,
+        check: module.load_function("check")?,
+        tally: tally.device_ptr(&outside).0,
+        shelves: (0..THREADS).map(|_| Mutex::default()).collect(),
+        progress: Progress::default(),
+    };
+
+    let samples = run(&pool, &soak, Duration::from_secs(seconds))?;
+    let rng = &mut fastrand::Rng::with_seed(0);
+    for thread in 0..THREADS {
+        while soak.retire_one(thread, rng)? {}
+    }
+    soak.streams.iter().try_for_each(Stream::synchronize)?;
+    let [checks, wrong_words] = outside.clone_dtoh(&tally)?[..] else { unreachable!() };
+
+    // The first fifth fills the pool and the driver's queues.
+    let warm = &samples[samples.len() / 5..];
+    let fullness = || warm.iter().map(|sample| sample.used_fraction);
+    let least_full = fullness().fold(1.0, f64::min);
+    let mean_full = fullness().sum::<f64>() / warm.len() as f64;
+    let host_at_first = warm[0].host_bytes;
+    let host_at_most = warm.iter().map(|sample| sample.host_bytes).fold(0, usize::max);
+    let (status, progress) = (pool.status(), &soak.progress);
+    println!("{}: {seconds} s, {THREADS} threads, {STREAMS} streams", pool.device_name()?);
+    println!("blocks stamped       {}", progress.stamped.load(Relaxed));
+    println!("handed over          {}", progress.handed_over.load(Relaxed));
+    println!("checks on the device {checks}");
+    println!("wrong words          {wrong_words}");
+    println!("cross-stream waits   {}", status.cross_stream_waits);
+    println!("refused requests     {}", status.failures);
+    println!("slab used            {least_full:.3} at least, {mean_full:.3} on average");
+    println!("host memory          {host_at_first} B once warm, {host_at_most} B at most");
+
+    assert_eq!(wrong_words, 0);
+    assert_eq!(checks, progress.checked.load(Relaxed));
+    assert!(checks >= progress.stamped.load(Relaxed) && progress.handed_over.load(Relaxed) > 0);
+    assert!(least_full > 0.9);
+    assert!(host_at_most <= host_at_first + HOST_SLACK_BYTES);
+    assert_eq!((status.used_bytes, status.driver_allocations), (0, 1));
+    pool.check()?;
+    pool.allocate::<u8>(SLAB_BYTES)?;
+    Ok(())
+}
+
+/// Lets the threads work for that long, and samples the pool and the process meanwhile.
+fn run(pool: &Pool, soak: &Soak, length: Duration) -> Result<Vec<Sample>> {
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..THREADS).map(|at| scope.spawn(move || soak.work(at))).collect();
+        let began = Instant::now();
+        let sample = || {
+            std::thread::sleep(Duration::from_millis(100));
+            Ok(Sample { used_fraction: pool.status().used_fraction, host_bytes: resident_bytes()? })
+        };
+        let goes_on = || began.elapsed() < length && !workers.iter().any(|one| one.is_finished());
+        let samples = std::iter::from_fn(|| goes_on().then(sample)).collect();
+        soak.progress.is_over.store(true, Relaxed);
+        workers.into_iter().try_for_each(|worker| worker.join().expect("no worker panics"))?;
+        samples
+    })
+}
+
+fn resident_bytes() -> Result<usize> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).context("no VmRSS")?;
+    Ok(line.trim_end_matches("kB").trim().parse::<usize>()? * 1024)
+}
