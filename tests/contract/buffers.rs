@@ -35,7 +35,7 @@ fn every_plain_data_type_is_stored_zeroed_and_filled(rig: &Rig) -> Outcome {
     fn exercise<T: Pod + PartialEq + Debug>(pool: &Pool, one: T, other: T) -> Outcome {
         let data = [one, other, other, one, other];
         let mut buffer = pool.allocate_from(&data)?;
-        assert_eq!((buffer.len(), buffer.byte_len()), (5, size_of_val(&data)));
+        assert_eq!((buffer.len(), buffer.size_bytes()), (5, size_of_val(&data)));
         assert_eq!(buffer.address() % align_of::<T>() as u64, 0);
         assert_eq!(buffer.to_vec()?, data);
         buffer.slice_mut(1..4)?.fill(one)?;

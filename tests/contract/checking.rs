@@ -1,5 +1,8 @@
 //! Finding users' overruns and uses after free: by the checking mode, and by compute-sanitizer.
 
+use std::thread;
+
+use cuslab::simulation::Simulation;
 use cuslab::{Config, Corruption, Damage, Error, Pool, Size, Spillable};
 
 use crate::rig::*;
@@ -148,4 +151,32 @@ fn compute_sanitizer_is_silent_on_a_correct_program(rig: &Rig) -> Outcome {
         assert_mentions(rig.rerun_under(&SANITIZER, "correct").succeed()?, &["SUMMARY: 0 errors"]);
         Ok(())
     }
+}
+
+#[apply(default_fit!)]
+fn a_check_does_not_read_memory_that_another_thread_gives_back_meanwhile(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(MIB).checking(true).pass_through(true));
+    let (stream, freed) = (pool.new_stream()?, pool.allocate::<u8>(512)?);
+    let mut busy = stream.allocate::<u8>(256)?;
+    let gate = rig.hold(&stream);
+    busy.fill(1)?;
+    thread::scope(|scope| {
+        let check = scope.spawn(|| pool.check());
+        // The free comes while the check waits for the held stream.
+        let free = scope.spawn(|| {
+            let_others_start();
+            drop(freed);
+        });
+        gate.open_during(|| free.join().unwrap());
+        Ok(check.join().unwrap()?)
+    })
+}
+
+#[apply(simulation_only!)]
+fn a_capture_on_another_device_does_not_hinder_a_check(rig: &Rig) -> Outcome {
+    let pool = checked(rig);
+    let elsewhere = Pool::initialize(rig.config(MIB).simulation(&Simulation::new(GIB)))?;
+    let _live = pool.allocate::<u8>(100)?;
+    elsewhere.default_stream().capture(|| pool.check())?;
+    Ok(())
 }

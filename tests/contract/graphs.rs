@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
-use cuslab::{Error, Graph};
+use cuslab::{Error, Graph, Spillable};
 
 use crate::rig::*;
 
@@ -157,5 +157,48 @@ fn a_graph_keeps_the_pinned_buffers_that_it_copies(rig: &Rig) -> Outcome {
     let _other = pool.allocate_host_from(&[0_u32; 64])?;
     launch(&mut graph)?;
     assert_eq!(target.to_vec()?, ramp(64));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn spilling_and_restoring_are_refused_in_a_capture_and_lose_nothing(rig: &Rig) -> Outcome {
+    let pool = rig.pool(2 * MIB);
+    let stream = pool.default_stream();
+    let mut resident = Spillable::from(filled(stream, LEN, 7_u32)?);
+    let mut spilled = Spillable::from(pool.allocate_host_from(&[8_u32; 100])?);
+    stream.capture(|| {
+        assert_fails!(resident.spill(), Error::Capturing(_));
+        assert_fails!(spilled.restore(stream), Error::Capturing(_));
+        Ok(())
+    })?;
+    assert_filled(resident.on_device().unwrap(), 7);
+    assert_filled(spilled.restore(stream)?, 8);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_wiped_buffers_block_is_not_reused_within_a_capture(rig: &Rig) -> Outcome {
+    let pool = rig.pool(4096);
+    let stream = pool.default_stream();
+    stream.allocate_zeroed::<u8>(4096)?;
+    let (mut graph, later) = stream.capture(|| {
+        stream.request::<u8>(512).wipe_on_free().allocate()?.fill(0x5E)?;
+        stream.allocate::<u8>(512)
+    })?;
+    launch(&mut graph)?;
+    assert_filled(&later, 0);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn an_input_that_the_graph_would_overwrite_is_refused(rig: &Rig) -> Outcome {
+    let pool = rig.pool(MIB);
+    let stream = pool.default_stream();
+    let (_graph, (mut input, _output)) = stream.capture(|| {
+        drop(filled(stream, 512, 1_u8)?);
+        let input = stream.allocate::<u8>(512)?;
+        input.try_clone().map(|output| (input, output))
+    })?;
+    assert_mentions(assert_fails!(input.fill(9), Error::GraphInput), &["before the capture"]);
     Ok(())
 }

@@ -1,13 +1,13 @@
 //! The pinned host pool: its size, the CPU's place in stream order, and buffers that move to it.
 
-use cuslab::{Shortage, Size, Spillable};
+use cuslab::{Error, Pool, Shortage, Size, Spillable};
 
 use crate::rig::*;
 
 const LEN: usize = MIB / 4;
 
 /// A host pool with room for one buffer, so that the next gets the same block.
-fn cramped(rig: &Rig) -> cuslab::Pool {
+fn cramped(rig: &Rig) -> Pool {
     rig.pool_with(rig.config(4 * MIB).host_size(Size::bytes(MIB)).host_max_size(Size::bytes(MIB)))
 }
 
@@ -25,6 +25,14 @@ fn it_starts_at_100_mib_on_first_use_and_may_grow_to_a_share_of_ram(rig: &Rig) -
     assert!((100 * MIB + 1..=ram as usize / 5 * 2).contains(&host(&status).max_bytes));
     let tenth = rig.pool_with(rig.config(MIB).host_max_size(Size::fraction(0.1)));
     assert!((4 * MIB..=ram as usize / 10).contains(&host(&tenth.status()).max_bytes));
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_request_is_zeroed_or_copied_for_the_cpu(rig: &Rig) -> Outcome {
+    let pool = cramped(rig);
+    assert!(pool.request_host(LEN).copy_of(&ramp(LEN))?.as_slice()? == ramp(LEN));
+    assert_all(pool.request_host::<u32>(LEN).zeroed()?.as_slice()?, 0);
     Ok(())
 }
 
@@ -139,12 +147,22 @@ fn more_keys_than_the_slab_holds_take_turns_on_the_device(rig: &Rig) -> Outcome 
         keys.push(Spillable::from(key));
     }
     for (turn, stream) in (0..30).zip(streams.iter().cycle()) {
-        let mut key = keys.remove(0);
-        let on_device = key.restore_with(stream, |_| Spillable::spill_first(&mut keys))?;
-        assert_filled(on_device, turn % 10_u32);
-        keys.push(key);
+        let (key, make_room) = Spillable::pick(&mut keys, turn % 10)?;
+        assert_filled(key.restore_with(stream, make_room)?, turn as u32 % 10);
     }
+    assert_fails!(Spillable::pick(&mut keys, 10), Error::OutOfRange { .. });
     assert_eq!(pool.status().failures, 0);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_restored_buffer_keeps_its_alignment_and_label(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(4 * MIB).tracking(true));
+    let mut key = Spillable::from(pool.request::<u8>(1000).align(64 * KIB).label("key").zeroed()?);
+    key.spill()?;
+    let _in_the_way = pool.allocate::<u8>(300)?;
+    assert_eq!(key.restore(pool.default_stream())?.address() % (64 * KIB) as u64, 0);
+    assert_eq!(pool.status().holders[0].label.as_deref(), Some("key"));
     Ok(())
 }
 

@@ -124,6 +124,20 @@ fn a_run_repeats_in_any_slab_as_large_as_its_high_water_mark(rig: &Rig) -> Outco
     Ok(())
 }
 
+#[apply(default_fit!)]
+fn the_mark_of_a_run_in_a_slab_that_barely_held_it_is_as_good(rig: &Rig) -> Outcome {
+    let mark_in = |bytes| -> Outcome<usize> {
+        let pool = Pool::initialize(rig.config(bytes))?;
+        let _live = [pool.allocate::<u8>(MIB)?, pool.allocate(256)?, pool.allocate(12_288)?];
+        Ok(pool.status().high_water_bytes)
+    };
+    let mark = mark_in(MIB + 256 + 12_288)?;
+    for bytes in (mark..mark + 32 * KIB).step_by(256) {
+        assert_eq!(mark_in(bytes)?, mark);
+    }
+    Ok(())
+}
+
 #[apply(everywhere!)]
 fn reading_the_status_does_not_change_placement(rig: &Rig) -> Outcome {
     let offsets = |reads_status: bool| -> Outcome<Vec<u64>> {

@@ -189,7 +189,7 @@ fn a_foreign_stream_that_lives_on_can_be_attached(rig: &Rig) -> Outcome {
 }
 
 #[apply(everywhere!)]
-fn held_frees_stay_out_of_use_until_the_last_guard_is_dropped(rig: &Rig) -> Outcome {
+fn held_frees_stay_out_of_use_until_their_last_guard_is_dropped(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     let (early, pinned) = (pool.allocate::<u8>(MIB / 2)?, pool.allocate_host::<u8>(KIB)?);
     let (outer, inner) = (pool.hold_frees()?, pool.hold_frees()?);
@@ -202,5 +202,17 @@ fn held_frees_stay_out_of_use_until_the_last_guard_is_dropped(rig: &Rig) -> Outc
     out_of_memory(pool.allocate::<u8>(1));
     drop(inner);
     assert_all_available(&pool);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn guards_that_always_overlap_still_release_memory(rig: &Rig) -> Outcome {
+    let pool = rig.pool(MIB);
+    let mut guard = pool.hold_frees()?;
+    for _ in 0..20 {
+        drop(pool.allocate::<u8>(MIB / 4)?);
+        assert_eq!(pool.status().held_bytes, MIB / 4);
+        drop(std::mem::replace(&mut guard, pool.hold_frees()?));
+    }
     Ok(())
 }

@@ -130,6 +130,21 @@ fn a_finished_streams_memory_is_preferred_to_a_held_streams(rig: &Rig) -> Outcom
 }
 
 #[apply(everywhere!)]
+fn own_and_idle_neighbours_are_joined_in_preference_to_a_wait(rig: &Rig) -> Outcome {
+    let pool = rig.pool(4 * MIB);
+    let [held, gone, asker] = new_streams(&pool);
+    let mut busy = held.allocate::<u8>(2 * MIB)?;
+    drop((gone.allocate::<u8>(MIB)?, asker.allocate::<u8>(MIB)?, gone));
+    let gate = rig.hold(&held);
+    busy.fill(1)?;
+    drop(busy);
+    let _joined = filled(&asker, 2 * MIB, 2_u8)?;
+    asker.synchronize()?;
+    gate.open();
+    Ok(())
+}
+
+#[apply(everywhere!)]
 fn freeing_and_reusing_never_block_the_host(rig: &Rig) -> Outcome {
     let pool = rig.pool(4 * MIB);
     let [a, b] = new_streams(&pool);

@@ -17,6 +17,11 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The time that work which is wrongly unordered gets to do its harm. No passing test needs it.
 const HEAD_START: Duration = Duration::from_millis(5);
 
+/// Makes one order of threads likely, where any order must pass.
+pub fn let_others_start() {
+    thread::sleep(HEAD_START);
+}
+
 /// Keeps a stream's later work from running. A host wait for that work fails the test.
 #[must_use]
 pub struct Gate(Option<Kind>);
@@ -62,7 +67,7 @@ impl Gate {
     pub fn open(self) {
         match &self.0 {
             Some(Kind::Simulated(device, _)) => device.advance(usize::MAX),
-            _ => thread::sleep(HEAD_START),
+            _ => let_others_start(),
         }
     }
 

@@ -20,6 +20,7 @@ use cuslab::simulation::Simulation;
 use cuslab::{Config, Fit, Pool, Size};
 
 pub use checks::*;
+pub use gate::let_others_start;
 pub use kernels::Tally;
 pub use macro_rules_attribute::apply;
 
