@@ -13,13 +13,16 @@ set(shared "${CUSLAB_CARGO_TARGET_DIR}/${folder}/libcuslab.so")
 set(static "${CUSLAB_CARGO_TARGET_DIR}/${folder}/libcuslab.a")
 
 # The crate types are named here and not in Cargo.toml, which would make every Rust dependent build them.
-add_custom_target(cuslab_cargo ALL
+# The first output is never made, so cargo always runs and decides what is out of date.
+add_custom_command(OUTPUT cuslab_always "${shared}" "${static}"
   COMMAND "${CUSLAB_CARGO}" rustc --lib --features capi --crate-type cdylib,staticlib
           --profile "${CUSLAB_CARGO_PROFILE}" --target-dir "${CUSLAB_CARGO_TARGET_DIR}"
           -- -C link-arg=-Wl,-soname,libcuslab.so
-  BYPRODUCTS "${shared}" "${static}"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+  COMMENT "Building cuslab with cargo"
   USES_TERMINAL VERBATIM)
+set_source_files_properties(cuslab_always PROPERTIES SYMBOLIC TRUE)
+add_custom_target(cuslab_cargo ALL DEPENDS cuslab_always "${shared}" "${static}")
 
 foreach(kind shared static)
   string(TOUPPER ${kind} type)
