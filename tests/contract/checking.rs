@@ -7,8 +7,7 @@ use cuslab::{Config, Corruption, Damage, Error, Pool, Size, Spillable};
 
 use crate::rig::*;
 
-const SANITIZER: [&str; 4] =
-    ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=86", "--report-api-errors=no"];
+const SANITIZER: [&str; 3] = ["compute-sanitizer", "--tool=memcheck", "--error-exitcode=86"];
 
 fn checked(rig: &Rig) -> Pool {
     rig.pool_with(rig.config(16 * MIB).checking(true))

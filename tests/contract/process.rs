@@ -48,7 +48,7 @@ fn busy(pool: Pool) -> Outcome<Busy> {
 static IN_A_STATIC: Mutex<Vec<Busy>> = Mutex::new(Vec::new());
 thread_local!(static IN_A_THREAD_LOCAL: RefCell<Vec<Busy>> = const { RefCell::new(Vec::new()) });
 
-/// As a C++ static would be: it is registered before the driver's own handlers, and so runs after.
+/// Drops those after the driver's exit handlers have run, as may happen to a C++ static.
 #[used]
 #[unsafe(link_section = ".fini_array")]
 static DROP_AT_EXIT: extern "C" fn() = {
