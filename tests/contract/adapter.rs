@@ -34,6 +34,7 @@ fn a_launch_by_cudarcs_builder_is_tracked_though_the_adapter_is_forgotten(rig: &
     launch.arg(&mut to).arg(&from).arg(&1_u32).arg(&LEN);
     // SAFETY: these are the kernel's parameters, on the adapters' stream.
     unsafe { launch.launch(LaunchConfig::for_num_elems(LEN as u32)) }?;
+    #[allow(clippy::forget_non_drop, reason = "no safety may come to rest on a drop")]
     std::mem::forget((from, to));
     drop(input);
     let _next_owner = filled(&a, LEN, 0_u32)?;

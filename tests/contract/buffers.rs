@@ -132,7 +132,7 @@ fn views_are_kernel_arguments(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     let mut buffer = pool.allocate_from(&ramp(6))?;
     let (mut front, back) = buffer.split_at_mut(3)?;
-    rig.add(&pool.new_stream()?, &mut *front.slice_mut(1..)?, &*back.slice(..2)?, 100)?;
+    rig.add(&pool.new_stream()?, &mut front.slice_mut(1..)?, &back.slice(..2)?, 100)?;
     assert_eq!(buffer.to_vec()?, [0, 103, 104, 3, 4, 5]);
     Ok(())
 }

@@ -36,7 +36,7 @@ fn correct_program(rig: &Rig, pool: &Pool) -> Outcome {
     key.spill()?;
     let (stream, state) = (&streams[1], key.restore(&streams[1])?);
     let (mut graph, result) =
-        stream.capture(|| rig.snapshot(stream, &*rig.snapshot(stream, state)?))?;
+        stream.capture(|| rig.snapshot(stream, &rig.snapshot(stream, state)?))?;
     // SAFETY: nothing else is using its buffers.
     unsafe { graph.launch() }?;
     assert_filled(&result, 300);

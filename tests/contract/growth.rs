@@ -56,7 +56,7 @@ fn trim_waits_for_a_slabs_last_work(rig: &Rig) -> Outcome {
     let (stream, mut seen) = (pool.new_stream()?, pool.allocate::<u32>(100)?);
     let added = filled(pool.default_stream(), MIB, 7)?;
     let gate = rig.hold(&stream);
-    rig.add(&stream, &mut seen, &*added.slice(..100)?, 0)?;
+    rig.add(&stream, &mut seen, &added.slice(..100)?, 0)?;
     drop(added);
     assert_eq!(gate.open_during(|| pool.trim())?, 4 * MIB);
     assert_filled(&seen, 7);

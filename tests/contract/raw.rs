@@ -27,8 +27,9 @@ fn each_bad_free_has_its_own_error_and_harms_nothing(rig: &Rig) -> Outcome {
     let before = pool.status();
 
     assert_fails!(free(&pool, freed, stream), Error::NotAllocated(address) if *address == freed);
-    assert_fails!(free(&pool, live + 8, stream), Error::InteriorPointer { start, .. } if *start == live);
-    assert_fails!(free(&pool, theirs, stream), Error::ForeignPointer(address) if *address == theirs);
+    let (interior, foreign) = (free(&pool, live + 8, stream), free(&pool, theirs, stream));
+    assert_fails!(interior, Error::InteriorPointer { start, .. } if *start == live);
+    assert_fails!(foreign, Error::ForeignPointer(address) if *address == theirs);
     assert_fails!(free(&pool, owned.address(), stream), Error::NotAllocated(_));
     // SAFETY: the legacy stream is always alive, and the allocation has no uses.
     let free_sized = |bytes| unsafe { pool.deallocate_raw(live, Some(bytes), stream) };

@@ -18,7 +18,8 @@ extern "C" __global__ void poke(unsigned *address, unsigned value) {
 }
 
 // The block is aligned to 16 B. The tally is the checks that ran, and then the wrong pieces.
-extern "C" __global__ void verify(u64 *tally, const unsigned char *block, unsigned char stamp, u64 len) {
+extern "C" __global__ void verify(
+    u64 *tally, const unsigned char *block, unsigned char stamp, u64 len) {
     unsigned word = stamp * 0x01010101u;
     u64 wrong = 0;
     FOR_EACH(i, len / 16) {
