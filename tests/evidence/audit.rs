@@ -24,7 +24,7 @@ impl Program<'_> {
 
         let lens = self.buffers.iter().map(|each| each.buffer.len());
         assert_holds(&status, lens.chain(self.raw.iter().map(|raw| raw.len)));
-        let spilled = self.spilled.iter().map(|(each, _)| each.on_host().unwrap().len());
+        let spilled = self.spilled.iter().map(|each| each.spillable.on_host().unwrap().len());
         assert_holds(host, self.pinned.iter().map(|each| each.buffer.len()).chain(spilled));
         if self.graphs.is_empty() && self.capture.is_none() && self.hold.is_none() {
             assert!(self.plan.checking || status.held_bytes + host.held_bytes == 0);
@@ -102,11 +102,11 @@ fn assert_adds_up(status: &Status) {
     let parts = status.requested_bytes + status.held_bytes + status.quarantined_bytes;
     assert!(
         parts <= status.used_bytes && status.used_bytes <= status.peak_used_bytes,
-        "{status:#?}"
+        "{status:?}"
     );
-    assert!(status.fenced_bytes + status.stream_free_bytes <= status.free_bytes, "{status:#?}");
-    assert!(status.largest_request_bytes <= status.free_bytes, "{status:#?}");
-    assert!(status.total_bytes <= status.max_bytes, "{status:#?}");
+    assert!(status.fenced_bytes + status.stream_free_bytes <= status.free_bytes, "{status:?}");
+    assert!(status.largest_request_bytes <= status.free_bytes, "{status:?}");
+    assert!(status.total_bytes <= status.max_bytes, "{status:?}");
     assert_eq!(status.hits + status.misses, status.total_allocations);
 }
 

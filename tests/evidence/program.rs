@@ -6,11 +6,11 @@ use std::rc::Rc;
 
 use cuslab::cudarc::driver::LaunchConfig;
 use cuslab::simulation::HostKernel;
-use cuslab::{Error, FreeHold, Graph, Pinned, Result, Slice, Spillable, Stream};
+use cuslab::{Error, FreeHold, Graph, Pinned, Result, Slice, Stream};
 use fastrand::Rng;
 
-use crate::model::{Change, Model, Modelled, UNKNOWN, assert_agrees};
-use crate::operations::{Foreign, OPERATIONS, Raw};
+use crate::model::{Change, Modelled, UNKNOWN, assert_agrees};
+use crate::operations::{Foreign, OPERATIONS, Raw, Spilled};
 use crate::plan::Plan;
 use crate::world::World;
 
@@ -59,7 +59,7 @@ pub struct Program<'w> {
     pub streams: Vec<Stream>,
     pub buffers: Vec<Modelled>,
     pub pinned: Vec<Modelled<Pinned>>,
-    pub spilled: Vec<(Spillable<u8>, Model)>,
+    pub spilled: Vec<Spilled>,
     pub foreign_streams: Vec<Rc<Foreign>>,
     pub raw: Vec<Raw>,
     pub graphs: Vec<(Graph, Vec<Change>)>,

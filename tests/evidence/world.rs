@@ -59,7 +59,7 @@ impl World {
         let status = pool.status();
         let host = status.host.as_deref().unwrap();
         for status in [&status, host] {
-            assert_eq!(status.used_bytes, status.quarantined_bytes, "{status:#?}");
+            assert_eq!(status.used_bytes, status.quarantined_bytes, "{status:?}");
             assert_eq!((status.live_allocations, status.requested_bytes), (0, 0));
             assert_eq!(status.held_bytes, 0);
         }

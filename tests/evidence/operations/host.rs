@@ -5,6 +5,13 @@ use cuslab::Spillable;
 use crate::model::{Content, Model, Modelled, UNKNOWN, assert_agrees, draw_noise};
 use crate::program::{Outcome, Program, draw_range, pick, require, take};
 
+/// A buffer that is on the host for now.
+pub struct Spilled {
+    pub spillable: Spillable<u8>,
+    model: Model,
+    is_movable: bool,
+}
+
 impl Program<'_> {
     pub fn allocate_pinned(&mut self) -> Outcome {
         let len = self.plan.draw_size(&mut self.rng);
@@ -83,22 +90,22 @@ impl Program<'_> {
     }
 
     pub fn spill(&mut self) -> Outcome {
-        let Modelled { buffer, model, .. } = take(&mut self.rng, &mut self.buffers)?;
+        let Modelled { buffer, model, is_movable } = take(&mut self.rng, &mut self.buffers)?;
         let (stream, len) = (buffer.stream(), buffer.len());
         let mut spillable = Spillable::from(buffer);
         assert!(spillable.spill()?);
         let on_host = Model::new(UNKNOWN, len);
         let change = on_host.change(0..len, Content::CopyOf(model, 0));
-        self.spilled.push((spillable, on_host));
+        self.spilled.push(Spilled { spillable, model: on_host, is_movable });
         self.wrote(&stream, change, Ok(()))
     }
 
     pub fn restore(&mut self) -> Outcome {
-        let (mut spillable, model) = take(&mut self.rng, &mut self.spilled)?;
+        let Spilled { mut spillable, model, is_movable } = take(&mut self.rng, &mut self.spilled)?;
         let len = spillable.on_host().unwrap().len();
         require(self.plan.fitted(len) == len)?;
         let stream = self.any_stream();
         let buffer = std::mem::replace(spillable.restore(&stream)?, stream.allocate(0)?);
-        self.adopt_copy(&stream, buffer, model)
+        self.adopt_copy(&stream, Modelled { buffer, model, is_movable })
     }
 }

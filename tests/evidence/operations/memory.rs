@@ -57,15 +57,17 @@ impl Program<'_> {
         let index = pick(&mut self.rng, &self.buffers)?;
         let Modelled { buffer, model, .. } = &self.buffers[index];
         require(self.plan.fitted(buffer.len()) == buffer.len())?;
-        let (stream, source, clone) = (buffer.stream(), model.clone(), buffer.try_clone()?);
-        self.adopt_copy(&stream, clone, source)
+        let (stream, clone) = (buffer.stream(), buffer.try_clone()?);
+        let clone = Modelled::new(clone, model.clone());
+        self.adopt_copy(&stream, clone)
     }
 
-    /// Takes on a buffer to which a copy of `source` has been queued on `stream`.
-    pub fn adopt_copy(&mut self, stream: &Stream, buffer: Buffer<u8>, source: Model) -> Outcome {
-        let model = Model::new(UNKNOWN, buffer.len());
-        let change = model.change(0..buffer.len(), Content::CopyOf(source, 0));
-        self.buffers.push(Modelled::new(buffer, model));
+    /// Takes on a buffer to which a copy has been queued on `stream`, given its source's model.
+    pub fn adopt_copy(&mut self, stream: &Stream, mut copy: Modelled) -> Outcome {
+        let len = copy.buffer.len();
+        let source = std::mem::replace(&mut copy.model, Model::new(UNKNOWN, len));
+        let change = copy.model.change(0..len, Content::CopyOf(source, 0));
+        self.buffers.push(copy);
         self.wrote(stream, change, Ok(()))
     }
 
@@ -108,7 +110,7 @@ impl Program<'_> {
         let status = self.world.pool.status();
         if lends_all && status.quarantined_bytes == 0 {
             let promised = status.free_bytes.saturating_sub(status.total_bytes / 100);
-            assert!(status.largest_request_bytes >= promised / 256 * 256, "{status:#?}");
+            assert!(status.largest_request_bytes >= promised / 256 * 256, "{status:?}");
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use fastrand::Rng;
 
 use crate::program::{Outcome, Program};
 pub use foreign::{Foreign, Raw};
+pub use host::Spilled;
 
 macro_rules! operations {
     ($($weight:literal $name:ident),* $(,)?) => {
