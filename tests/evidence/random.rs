@@ -53,6 +53,9 @@ fn run_seeds(default_seeds: Range<u64>, draw_plan: impl Fn(&mut Rng) -> Plan) ->
                 assert!(failed.len() < MOST_REPORTED, "these seeds failed: {failed:?}");
             }
         }
+        if (seed + 1) % 1000 == 0 {
+            println!("seed {seed}: {} operations so far", done.iter().sum::<u64>());
+        }
     }
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
     let total: u64 = done.iter().sum();
