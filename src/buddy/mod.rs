@@ -62,7 +62,7 @@ fn order_of(len: u64) -> usize {
 
 impl Heap {
     pub fn new(fit: Fit) -> Self {
-        Self { runs: Runs::new(fit), roots: Roots::new(), recent: Recent::new() }
+        Self { runs: Runs::new(fit), roots: Roots::new(), recent: Recent::default() }
     }
 
     /// Returns a block and its offset.
@@ -83,32 +83,26 @@ impl Heap {
         Some((Block::Run(run), self.runs.range(run).start))
     }
 
-    /// Frees a block whose length is likely to be asked for again, and returns that length.
+    /// Frees a block whose length is likely to be asked for again. Given its range, keeping it
+    /// touches none of the other bookkeeping, which among many blocks is far from the CPU's cache.
     #[inline(always)]
-    pub fn recycle(&mut self, block: Block) -> u64 {
-        let Range { start, end } = self.range(block);
-        if !self.recent.push(block, start, end - start) {
+    pub fn recycle(&mut self, block: Block, range: Range<u64>) {
+        debug_assert_eq!(self.range(block), range);
+        if !self.recent.push(block, range.start, range.end - range.start) {
             self.free(block);
         }
-        end - start
     }
 
-    /// Returns the block's length.
     #[inline(always)]
-    pub fn free(&mut self, block: Block) -> u64 {
+    pub fn free(&mut self, block: Block) {
         match block {
-            Block::Run(run) => {
-                let range = self.runs.range(run);
-                self.runs.free(run);
-                range.end - range.start
-            }
+            Block::Run(run) => self.runs.free(run),
             Block::Buddy { root, first, grains } => {
                 self.roots.update(root, |tree| tree.free(first, grains));
-                // One unused root is kept, or a lone small temporary would make and unmake it.
+                // One unused root is kept, or small temporaries would make and unmake it.
                 if self.roots.is_surplus(root) {
                     self.release_root(root);
                 }
-                u64::from(grains) * GRAIN
             }
         }
     }

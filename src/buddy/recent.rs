@@ -6,15 +6,16 @@
 
 use super::Block;
 use super::fit::GRAIN;
-use super::nodes::RunId;
 
 const LENGTHS: usize = 128;
-const DEPTH: usize = 8;
+const DEPTH: usize = 32;
 
+#[derive(Default)]
 pub(super) struct Recent {
-    counts: [u8; LENGTHS],
-    /// Blocks with their offsets. Made on first use, as many heaps never need it.
-    stacks: Vec<[(Block, u64); DEPTH]>,
+    /// Blocks with their offsets, for each length up to the longest so far.
+    stacks: Vec<Vec<(Block, u64)>>,
+    /// False only if every stack is empty.
+    used: bool,
 }
 
 #[inline(always)]
@@ -23,44 +24,38 @@ fn stack_of(len: u64) -> usize {
 }
 
 impl Recent {
-    pub fn new() -> Self {
-        Self { counts: [0; LENGTHS], stacks: Vec::new() }
-    }
-
     #[inline(always)]
     pub fn pop(&mut self, len: u64) -> Option<(Block, u64)> {
-        let count = self.counts.get_mut(stack_of(len))?;
-        *count = count.checked_sub(1)?;
-        Some(self.stacks[stack_of(len)][usize::from(*count) % DEPTH])
+        self.stacks.get_mut(stack_of(len))?.pop()
     }
 
     /// Returns whether it had room.
     #[inline(always)]
     pub fn push(&mut self, block: Block, start: u64, len: u64) -> bool {
-        let Some(count) =
-            self.counts.get_mut(stack_of(len)).filter(|count| usize::from(**count) < DEPTH)
-        else {
+        let index = stack_of(len);
+        if index >= LENGTHS {
             return false;
-        };
-        if self.stacks.is_empty() {
-            self.stacks = vec![[(Block::Run(RunId::NONE), 0); DEPTH]; LENGTHS];
         }
-        self.stacks[stack_of(len)][usize::from(*count)] = (block, start);
-        *count += 1;
-        true
+        if index >= self.stacks.len() {
+            self.stacks.resize_with(index + 1, Vec::new);
+        }
+        let stack = &mut self.stacks[index];
+        let has_room = stack.len() < DEPTH;
+        if has_room {
+            stack.push((block, start));
+            self.used = true;
+        }
+        has_room
     }
 
     pub fn blocks(&self) -> impl Iterator<Item = Block> {
-        let stacks = self.stacks.iter().zip(self.counts);
-        stacks.flat_map(|(stack, count)| &stack[..usize::from(count)]).map(|(block, _)| *block)
+        self.stacks.iter().flatten().map(|(block, _)| *block)
     }
 
     pub fn take_all(&mut self) -> Vec<Block> {
-        if self.counts == [0; LENGTHS] {
+        if !std::mem::take(&mut self.used) {
             return Vec::new();
         }
-        let blocks = self.blocks().collect();
-        self.counts = [0; LENGTHS];
-        blocks
+        self.stacks.iter_mut().flat_map(|stack| stack.drain(..)).map(|(block, _)| block).collect()
     }
 }

@@ -65,7 +65,7 @@ fn churn(fit: Fit, slab: u64, smallest: u64, seed: u64) {
             shadow.flip(&heap.range(block), false);
             let is_whole = heap.range(block) == range && range.start.is_multiple_of(grains * 256);
             if smallest < ROOT_BYTES && (fit == Fit::Tight || is_whole) {
-                heap.recycle(block)
+                heap.recycle(block, heap.range(block))
             } else {
                 heap.free(block)
             };

@@ -44,6 +44,11 @@ impl RawStream {
         Self(handle.max(Self::LEGACY.0))
     }
 
+    /// Whether the handle names one stream whatever the context and thread.
+    fn is_explicit(self) -> bool {
+        self.0 > Self::PER_THREAD.0
+    }
+
     pub(crate) fn handle(self) -> usize {
         self.0
     }

@@ -15,6 +15,7 @@ use super::refill::Grant;
 use crate::buddy::GRAIN;
 use crate::error::{Error, OutOfMemory, Result};
 use crate::streams::Fences;
+use crate::sync::atomic::AtomicU64;
 
 /// Returns whether to try again.
 pub(crate) type Handler<'a> = dyn FnMut(&OutOfMemory) -> Result<bool> + 'a;
@@ -34,10 +35,13 @@ impl Wish<'_> {
     }
 }
 
-/// Both fields are taken out together, by `release`.
+/// The lease and the record are taken out together, by `release`.
 pub(crate) struct Allocation {
     pub(super) lease: ManuallyDrop<Lease>,
     pub(super) record: ManuallyDrop<OnceLock<Arc<Record>>>,
+    /// Until the buffer's first use, the fence of its stream that covers the block's earlier uses.
+    /// After that, or if there is none, 0.
+    pub(super) unused_since: AtomicU64,
 }
 
 impl Allocation {
@@ -46,7 +50,9 @@ impl Allocation {
     pub fn quickly(lane: &LaneRef, bytes: usize) -> Option<Self> {
         let lease =
             if lane.is_plain() { Lease::from_own_memory(lane, bytes)? } else { return None };
-        Some(Self::from_parts(lease, None))
+        let mut fresh = Self::from_parts(lease, None);
+        fresh.unused_since = AtomicU64::new(lane.timeline.now());
+        Some(fresh)
     }
 
     /// Serves any request for `len` elements of `element_bytes`.
@@ -112,7 +118,11 @@ impl Allocation {
     #[inline(always)]
     fn from_parts(lease: Lease, record: Option<Arc<Record>>) -> Self {
         let record = record.map_or_else(OnceLock::new, OnceLock::from);
-        Self { lease: ManuallyDrop::new(lease), record: ManuallyDrop::new(record) }
+        Self {
+            lease: ManuallyDrop::new(lease),
+            record: ManuallyDrop::new(record),
+            unused_since: AtomicU64::new(0),
+        }
     }
 
     /// Frees it, and reports what `drop` can't.

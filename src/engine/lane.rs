@@ -18,7 +18,7 @@ use crate::buddy::Fit;
 use crate::driver::{OwnedStream, RawStream};
 use crate::error::{Error, Result};
 use crate::fork::Process;
-use crate::streams::{Stock, Timeline};
+use crate::streams::{Holding, Stock, Survey, Timeline};
 use crate::sync::atomic::{AtomicU64, AtomicUsize};
 use crate::sync::{BriefGuard, BriefLock, Mutex};
 
@@ -172,18 +172,21 @@ impl Drop for LaneRef {
 #[cold]
 fn retire(lane: Arc<Lane>) {
     lane.timeline.close();
-    let mut centre = lane.engine.centre.lock();
-    let index = centre.with_books(|books| {
-        let index = books.index_of(&lane);
-        books.bank_peak();
-        books.reserve.counters.allocations += books.states[index].tally.allocations;
-        let mut survey = books.survey(None);
-        survey.holdings.swap(1, index + 1);
-        survey.holdings.truncate(2);
-        survey.disband(1);
-        index
-    });
-    centre.lanes.remove(index);
+    let centre = &mut *lane.engine.centre.lock();
+    let mut state = lane.lock();
+    centre.reserve.counters.allocations += state.tally.allocations;
+    centre.reserve.retired_peaks += state.tally.peak;
+    let reserve = Holding { stock: &mut centre.reserve.stock, owner: None, lends: false };
+    let own = Holding { stock: &mut state.stock, owner: Some(&lane.timeline), lends: false };
+    Survey { holdings: vec![reserve, own], asker: None }.disband(1);
+
+    centre.lanes.remove(centre.lanes.partition_point(|listed| listed.serial < lane.serial));
+    // The stream may have been attached again already.
+    if let Some(stream) = &lane.stream
+        && centre.owned.get(&stream.raw()).is_some_and(|listed| Arc::ptr_eq(listed, &lane))
+    {
+        centre.owned.remove(&stream.raw());
+    }
     lane.engine.lane_count.fetch_sub(1, Relaxed);
 }
 
@@ -241,6 +244,7 @@ impl Engine {
         });
         let reference =
             LaneRef(NonNull::new(Arc::as_ptr(&lane).cast_mut()).expect("an Arc is not null"));
+        centre.owned.extend(lane.stream.as_ref().map(|stream| (stream.raw(), lane.clone())));
         centre.lanes.push(lane);
         self.lane_count.fetch_add(1, Relaxed);
         reference
@@ -250,10 +254,7 @@ impl Engine {
 impl Centre {
     /// Matching by handle is sound because the pool keeps these streams from being destroyed.
     fn find(&self, stream: RawStream) -> Option<LaneRef> {
-        let mut same = self
-            .lanes
-            .iter()
-            .filter(|lane| lane.stream.as_ref().is_some_and(|its| its.raw() == stream));
-        same.find_map(|lane| LaneRef::to_listed(lane, &mut lane.lock()))
+        let lane = self.owned.get(&stream)?;
+        LaneRef::to_listed(lane, &mut lane.lock())
     }
 }

@@ -61,10 +61,11 @@ impl Lease {
         Some(Self { lane: unsafe { lane.already_counted() }, block: Some(block), address, bytes })
     }
 
-    /// The fast path out, for a block that only its own lane's stream has used.
+    /// The fast path out, for a block that only its own lane's stream has used, and that has no
+    /// margin or surplus.
     #[inline(always)]
     pub fn free(self) {
-        give_back(self.lane, self.block, self.bytes);
+        give_back(self.lane, self.block, self.address, self.bytes);
     }
 
     pub fn empty(lane: &LaneRef) -> Self {
@@ -155,10 +156,14 @@ fn take_counted(lane: &LaneRef, bytes: usize) -> Option<(Block, u64)> {
 }
 
 #[inline(never)]
-fn give_back(lane: LaneRef, block: Option<Block>, bytes: usize) {
+fn give_back(lane: LaneRef, block: Option<Block>, address: u64, bytes: usize) {
+    let len = lane.fit.granted_bytes(bytes).unwrap_or(0) as u64;
     lane.drop_after(|state| {
         if let Some(block) = block {
-            state.tally.used -= state.stock.heap.recycle(block);
+            let heap = &mut state.stock.heap;
+            let start = state.bases.offset(address).unwrap_or_else(|| heap.range(block).start);
+            heap.recycle(block, start..start + len);
+            state.tally.used -= len;
             state.tally.requested -= bytes as u64;
             state.tally.live -= 1;
         }
@@ -177,7 +182,7 @@ impl Held {
         fences.forget_passed();
         // As the fast path does, or a log's replay would place its blocks differently from the run.
         self.end(|state, block| match fences.is_empty() {
-            true => _ = state.stock.heap.recycle(block),
+            true => state.stock.heap.recycle(block, state.stock.heap.range(block)),
             false => _ = state.stock.park(block, fences),
         });
     }

@@ -20,11 +20,12 @@ mod resize;
 mod slabs;
 mod work;
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use crate::buddy::Fit;
 use crate::config::{Config, Limits};
-use crate::driver::{Driver, MemoryKind};
+use crate::driver::{Driver, MemoryKind, RawStream};
 use crate::error::{OutOfMemory, Result};
 use crate::fork::Process;
 use crate::streams::{Holding, Stock, Survey, Timeline};
@@ -38,6 +39,7 @@ use instruments::Instruments;
 pub(crate) use instruments::Origin;
 pub(crate) use lane::LaneRef;
 use lane::{Lane, LaneState};
+use lease::{Lease, Need};
 pub(crate) use resize::first_slab;
 use slabs::Slabs;
 pub(crate) use work::Work;
@@ -72,6 +74,8 @@ pub(crate) struct Engine {
 struct Centre {
     /// Oldest first. This list is what keeps a lane alive, and through it the engine.
     lanes: Vec<Arc<Lane>>,
+    /// Those whose stream the pool keeps alive.
+    owned: HashMap<RawStream, Arc<Lane>>,
     reserve: Reserve,
     holds: hold::Holds,
 }
@@ -84,6 +88,8 @@ struct Reserve {
     counters: Counters,
     /// The peak up to the last time that memory left a lane.
     peak: u64,
+    /// The peaks of the lanes that have retired since.
+    retired_peaks: u64,
     shut_down: bool,
 }
 
@@ -116,6 +122,7 @@ impl Engine {
             slabs: Slabs::default(),
             counters: Counters::default(),
             peak: 0,
+            retired_peaks: 0,
             shut_down: false,
         };
         Ok(Arc::new(Self {
@@ -133,6 +140,7 @@ impl Engine {
             spare_stream: OnceLock::new(),
             centre: Mutex::new(Centre {
                 lanes: Vec::new(),
+                owned: HashMap::new(),
                 reserve,
                 holds: hold::Holds::default(),
             }),
@@ -166,6 +174,14 @@ impl Engine {
 }
 
 impl Centre {
+    /// Serves a need without waiting, from the lane's own or idle memory.
+    fn serve(&mut self, lane: &LaneRef, need: Need) -> Option<Lease> {
+        if self.reserve.retired_peaks > 0 {
+            self.with_books(|books| books.bank_peak());
+        }
+        self.reserve.serve(lane, &mut lane.lock(), need)
+    }
+
     fn with_books<R>(&mut self, audit: impl FnOnce(&mut Books<'_>) -> R) -> R {
         let states = self.lanes.iter().map(|lane| lane.lock()).collect();
         audit(&mut Books { reserve: &mut self.reserve, lanes: &self.lanes, states })
@@ -195,12 +211,13 @@ impl Books<'_> {
 
     /// Lanes' peaks add up to a bound on the true one for as long as no memory leaves a lane.
     fn peak(&self) -> u64 {
-        self.reserve.peak.max(self.states.iter().map(|state| state.tally.peak).sum())
+        let lanes: u64 = self.states.iter().map(|state| state.tally.peak).sum();
+        self.reserve.peak.max(lanes + self.reserve.retired_peaks)
     }
 
     /// Called before memory leaves a lane, so that no byte counts in two lanes' peaks.
     fn bank_peak(&mut self) {
-        self.reserve.peak = self.peak();
+        (self.reserve.peak, self.reserve.retired_peaks) = (self.peak(), 0);
         self.states.iter_mut().for_each(|state| state.tally.peak = state.tally.used);
     }
 }

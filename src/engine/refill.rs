@@ -83,7 +83,7 @@ impl Engine {
             centre = self.centre.lock();
             centre.reserve.stock.collect(&heads);
         }
-        Ok(centre.reserve.serve(lane, &mut lane.lock(), need))
+        Ok(centre.serve(lane, need))
     }
 
     /// Asks how far every stream has come, so that a survey can tell idle memory from busy. It
@@ -102,6 +102,7 @@ impl Engine {
 
     fn take_anywhere(&self, books: &mut Books<'_>, lane: &LaneRef, need: Need) -> Option<Grant> {
         let own = books.index_of(lane);
+        books.bank_peak();
         for holding in books.survey(None).holdings {
             let heads = holding.stock.watch(usize::MAX, &mut Fences::default());
             holding.stock.collect(&heads);
@@ -124,7 +125,6 @@ impl Engine {
                 })
             });
         let (owner, block, fences) = if let Some((pieces, window)) = found {
-            books.bank_peak();
             let fences = books.survey(Some(&lane.timeline)).carve(&pieces, &window);
             let state = &mut *books.states[own];
             books.reserve.slabs.lend(&window, &mut state.bases);

@@ -85,11 +85,10 @@ impl Engine {
         }
         let outcome = match self.reserve_for(need) {
             Ok(Some((address, len))) => {
-                let reserve = &mut self.centre.lock().reserve;
-                reserve.add_idle_slab(address, len, len == initial && reserve.slabs.total() == 0);
-                return Ok(reserve
-                    .serve(lane, &mut lane.lock(), need)
-                    .expect("the new slab fits the need"));
+                let mut centre = self.centre.lock();
+                let is_initial = len == initial && centre.reserve.slabs.total() == 0;
+                centre.reserve.add_idle_slab(address, len, is_initial);
+                return Ok(centre.serve(lane, need).expect("the new slab fits the need"));
             }
             Ok(None) => {
                 shortage.driver_refused = true;

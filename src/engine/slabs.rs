@@ -102,4 +102,10 @@ impl Bases {
     pub fn address(&self, offset: u64) -> u64 {
         self.0[slot_of(offset)].wrapping_add(offset)
     }
+
+    /// The way back, if there is only one slab that the address can be in.
+    #[inline(always)]
+    pub fn offset(&self, address: u64) -> Option<u64> {
+        if let [base] = self.0[..] { Some(address.wrapping_sub(base)) } else { None }
+    }
 }

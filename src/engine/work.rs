@@ -69,10 +69,16 @@ impl Work<'_> {
             && allocation.record.get().is_none()
             && allocation.lease.lane.is(self.lane)
         {
+            if allocation.unused_since.load(Relaxed) != 0 {
+                allocation.unused_since.store(0, Relaxed);
+            }
             return Ok(());
         }
         if allocation.engine().driver.context_id() != self.driver().context_id() {
             return Err(Error::ForeignStream(self.stream));
+        }
+        if access == Access::Write && range == (0..allocation.bytes()) {
+            allocation.note_if_unused();
         }
         let Some((record, range)) = allocation.tracked(range)? else { return Ok(()) };
         if self.captured {
@@ -117,6 +123,15 @@ impl Allocation {
         self.record().refuse_if_poisoned()?;
         let end = if range.end == self.bytes() { Uses::ALL.end } else { range.end };
         Ok(Some((self.record(), range.start..end)))
+    }
+
+    /// Lets a buffer's first user wait only for the block's earlier owners. One event then serves all
+    /// that a producer has handed over. The caller has the whole buffer to itself.
+    fn note_if_unused(&self) {
+        let since = self.unused_since.load(Relaxed);
+        if since != 0 && self.record.get().is_none() {
+            self.record().uses.lock().backdate(since);
+        }
     }
 
     /// Blocks until the CPU may touch these bytes of a pinned buffer.

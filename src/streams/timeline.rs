@@ -130,7 +130,8 @@ impl Timeline {
     }
 
     /// The number of a fence that covers all the work queued so far.
-    pub(super) fn now(&self) -> u64 {
+    #[inline]
+    pub fn now(&self) -> u64 {
         self.next.load(SeqCst)
     }
 

@@ -69,6 +69,11 @@ impl Uses {
         Self { segments: vec![Segment { start: 0, users }] }
     }
 
+    /// Says, of a record just made, that this fence of the home stream covers all its uses.
+    pub fn backdate(&mut self, fence: u64) {
+        self.segments[0].users.iter_mut().for_each(|user| user.fence = Some(fence));
+    }
+
     /// Makes every later use wait for these fences. The caller has the buffer to itself.
     pub fn add_fences(&mut self, fences: &Fences) {
         fences.iter().for_each(|fence| self.add_writer(&fence.timeline, Some(fence.number)));

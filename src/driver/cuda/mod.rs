@@ -44,6 +44,19 @@ macro_rules! call_relaxed {
     }};
 }
 
+/// As `call!`, for the frequent calls about one stream. Only a default stream needs the context to
+/// say which it is, so for the others that is left until the call has failed without it.
+macro_rules! call_on {
+    ($stream:expr, $cuda:expr, $name:ident($($argument:expr),*)) => {{
+        // SAFETY: as in `call!`; a missing context is an error, and nothing worse.
+        if $stream.is_explicit() && unsafe { sys::$name($($argument),*) } == CUresult::CUDA_SUCCESS {
+            Ok(())
+        } else {
+            call!($cuda, $name($($argument),*))
+        }
+    }};
+}
+
 fn answer(result: DriverResult<()>) -> DriverResult<bool> {
     match result {
         Err(error) if error.code() == CUresult::CUDA_ERROR_NOT_READY => Ok(false),
@@ -57,11 +70,16 @@ pub(crate) struct Cuda {
 }
 
 /// Drops a cudarc value without changing the thread's context or breaking anyone's capture.
-struct Quietly<T>(ManuallyDrop<T>);
+/// The number is the handle of the value's own context.
+struct Quietly<T>(ManuallyDrop<T>, usize);
 
 impl<T> Drop for Quietly<T> {
     fn drop(&mut self) {
-        let _guards = (KeepCurrent::new(), RelaxedMode::new());
+        let (mut previous, _relaxed) = (KeepCurrent::new(), RelaxedMode::new());
+        // The value may be its context's last owner, and a destroyed one must not be made current.
+        if previous.0.addr() == self.1 {
+            previous.0 = null_mut();
+        }
         // SAFETY: the value is never touched again.
         unsafe { ManuallyDrop::drop(&mut self.0) };
     }
@@ -79,7 +97,8 @@ impl OwnedStream for Quietly<Arc<CudaStream>> {
 
 /// Keeps a user's stream alive.
 pub(crate) fn share_stream(stream: Arc<CudaStream>) -> Box<dyn OwnedStream> {
-    Box::new(Quietly(ManuallyDrop::new(stream)))
+    let context = stream.context().cu_ctx().addr();
+    Box::new(Quietly(ManuallyDrop::new(stream), context))
 }
 
 impl Cuda {
@@ -89,8 +108,9 @@ impl Cuda {
 
     pub fn in_context(context: Arc<CudaContext>) -> Result<Self, OpenError> {
         open::initialize()?;
+        let handle = context.cu_ctx().addr();
         Ok(Self {
-            context: Quietly(ManuallyDrop::new(context)),
+            context: Quietly(ManuallyDrop::new(context), handle),
             stream_get_id: open::stream_get_id(),
         })
     }
@@ -213,16 +233,20 @@ impl Driver for Cuda {
         const CALL: &str = "cuStreamGetId (new in CUDA 12)";
         let get =
             self.stream_get_id.ok_or(DriverError::new(CALL, CUresult::CUDA_ERROR_NOT_SUPPORTED))?;
-        let (_entered, mut id) = (self.enter()?, 0);
+        let mut id = 0;
         // SAFETY: the stream is alive, and the pointer is to a local.
-        check(CALL, unsafe { get(stream.as_ptr(), &mut id) }).map(|()| id)
+        let mut ask = || check(CALL, unsafe { get(stream.as_ptr(), &mut id) });
+        if !(stream.is_explicit() && ask().is_ok()) {
+            self.within(ask)??;
+        }
+        Ok(id)
     }
 
     fn is_capturing(&self, stream: RawStream) -> DriverResult<bool> {
         const NONE: sys::CUstreamCaptureStatus =
             sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut status = NONE;
-        match call!(self, cuStreamIsCapturing(stream.as_ptr(), &mut status)) {
+        match call_on!(stream, self, cuStreamIsCapturing(stream.as_ptr(), &mut status)) {
             // The legacy stream can't be used while a stream that synchronises with it is captured.
             Err(error) if error.code() == CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT => Ok(true),
             result => result.map(|()| status != NONE),
@@ -254,7 +278,7 @@ impl Driver for Cuda {
     }
 
     fn record(&self, event: RawEvent, stream: RawStream) -> DriverResult<()> {
-        call!(self, cuEventRecord(event.0 as sys::CUevent, stream.as_ptr()))
+        call_on!(stream, self, cuEventRecord(event.0 as sys::CUevent, stream.as_ptr()))
     }
 
     fn wait(&self, stream: RawStream, event: RawEvent) -> DriverResult<()> {
