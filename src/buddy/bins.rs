@@ -35,6 +35,7 @@ pub(super) struct Bins {
     occupied: u64,
     /// As many as the longest run so far has needed.
     levels: Vec<Level>,
+    pub runs: usize,
 }
 
 /// The level and bin of a length. Lengths below 128 grains have a bin each.
@@ -53,6 +54,7 @@ impl Bins {
         if index >= self.levels.len() {
             self.add_levels(index + 1);
         }
+        self.runs += 1;
         self.occupied |= 1 << index;
         let level = &mut self.levels[index];
         level.occupied |= 1 << bin;
@@ -80,6 +82,7 @@ impl Bins {
             treap::remove(nodes, head, id)
         };
         level.heads[bin] = head;
+        self.runs -= 1;
         level.occupied &= !(u64::from(head == NONE) << bin);
         self.occupied &= !(u64::from(level.occupied == 0) << index);
     }

@@ -192,6 +192,10 @@ impl Heap {
         self.runs.best_fit(len)
     }
 
+    pub fn free_runs(&self) -> usize {
+        self.runs.free_runs()
+    }
+
     pub fn for_each_free_run(&self, mut visit: impl FnMut(RunId, Range<u64>)) {
         self.runs.for_each_free(|run| visit(run, self.runs.range(run)));
     }

@@ -200,6 +200,10 @@ impl Runs {
         range
     }
 
+    pub fn free_runs(&self) -> usize {
+        self.bins.runs + usize::from(self.top != RunId::NONE)
+    }
+
     pub fn for_each_free(&self, mut visit: impl FnMut(RunId)) {
         self.bins.for_each(&self.nodes, &mut visit);
         self.top().map(visit);
@@ -250,7 +254,10 @@ impl Runs {
         self.for_each_free(|id| listed.push(id));
         let in_order = listed.is_sorted_by_key(|&id| (id == self.top, self.nodes[id].len));
         listed.sort_unstable_by_key(|&id| self.nodes[id].start);
-        require(in_order && listed == free, "the bins disagree with the free runs")?;
+        require(
+            in_order && listed == free && free.len() == self.free_runs(),
+            "the bins disagree with the free runs",
+        )?;
         require(absent == self.absent.len(), "a listed run is not absent")?;
         Ok(held)
     }

@@ -232,7 +232,9 @@ impl Books<'_> {
             }
         }
         let mut fences = Fences::default();
-        stretches.iter().for_each(|stretch| fences.merge(&survey.carve(&pieces, &stretch.range)));
+        stretches
+            .iter()
+            .for_each(|stretch| fences.merge(&survey.carve(&pieces, &stretch.range, 0)));
         (stretches, fences)
     }
 

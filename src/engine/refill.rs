@@ -111,21 +111,26 @@ impl Engine {
             return Some((lease, Fences::default()));
         }
 
+        let is_crowded = books.survey(None).is_crowded();
         let mut look = |list: &dyn Fn(&mut Survey<'_>) -> Pieces| {
             let pieces = list(&mut books.survey(Some(&lane.timeline)));
             let window = pieces.choose(|free| self.place(free, need, &books.reserve.slabs))?;
             Some((pieces, window))
         };
-        let found = look(&|survey| survey.ready_pieces())
-            .or_else(|| look(&|survey| survey.likely_pieces(need.search)))
-            .or_else(|| {
-                look(&|survey| {
-                    survey.tidy();
-                    survey.all_pieces()
-                })
-            });
+        // Merging everything finds the best place. Among many blocks, a good one will do.
+        let quick = is_crowded.then(|| {
+            look(&|survey| survey.ready_pieces())
+                .or_else(|| look(&|survey| survey.likely_pieces(need.search)))
+        });
+        let found = quick.flatten().or_else(|| {
+            look(&|survey| {
+                survey.tidy();
+                survey.all_pieces()
+            })
+        });
         let (owner, block, fences) = if let Some((pieces, window)) = found {
-            let fences = books.survey(Some(&lane.timeline)).carve(&pieces, &window);
+            let hoard = books.reserve.slabs.total() / 4;
+            let fences = books.survey(Some(&lane.timeline)).carve(&pieces, &window, hoard);
             let state = &mut *books.states[own];
             books.reserve.slabs.lend(&window, &mut state.bases);
             (own, state.stock.heap.adopt(window), fences)

@@ -265,7 +265,7 @@ impl Books<'_> {
         let slabs = self.empty_slabs().into_iter().filter(wanted);
         let mut survey = self.survey(None);
         let pieces = survey.all_pieces();
-        slabs.map(|slab| (slab, survey.carve(&pieces, &slab.range()))).collect()
+        slabs.map(|slab| (slab, survey.carve(&pieces, &slab.range(), 0))).collect()
     }
 }
 

@@ -106,6 +106,16 @@ impl Survey<'_> {
         self.holdings.iter_mut().for_each(|holding| holding.stock.heap.tidy());
     }
 
+    /// Whether there are so many free blocks that merging them all is worth avoiding.
+    pub fn is_crowded(&self) -> bool {
+        const CROWD: usize = 256;
+        let blocks = self
+            .holdings
+            .iter()
+            .map(|each| each.stock.heap.free_runs() + each.stock.waiting_blocks());
+        blocks.sum::<usize>() > CROWD
+    }
+
     /// The free runs that need no wait: the idle ones, and the asker's own.
     pub fn ready_pieces(&self) -> Pieces {
         let mut pieces = Vec::new();
@@ -163,28 +173,27 @@ impl Survey<'_> {
     }
 
     /// Takes a window of free memory out of the stocks, and returns what its last users were.
+    /// What is left of a piece keeps its fences, and its owner unless it has `hoard` bytes or more.
     /// `pieces` can be used again only if the window took whole ones.
-    pub fn carve(&mut self, pieces: &Pieces, window: &Range<u64>) -> Fences {
+    pub fn carve(&mut self, pieces: &Pieces, window: &Range<u64>, hoard: u64) -> Fences {
         let mut all = Fences::default();
         let first = pieces.0.partition_point(|piece| piece.range.end <= window.start);
         for piece in pieces.0[first..].iter().take_while(|piece| piece.range.start < window.end) {
-            let mut fences = self.withdraw(piece);
-            let owner = self.holdings[piece.holding].owner;
-            let keeper = if self.is_asker(piece.holding) { piece.holding } else { 0 };
-            let owners = owner.map(Fence::now).map(Fences::from).unwrap_or_default();
-            if keeper == 0 {
-                fences.merge(&owners);
+            let own_fences = self.withdraw(piece);
+            let mut with_owner = own_fences.clone();
+            self.holdings[piece.holding].owner.inspect(|owner| with_owner.add(Fence::now(owner)));
+            let rests = [piece.range.start..window.start, window.end..piece.range.end];
+            for rest in rests.into_iter().filter(|rest| !rest.is_empty()) {
+                // Behind one fence, a hoard soon becomes idle. Left with a busy stream, it would cost
+                // a new wait for each block.
+                let is_hoard = rest.end - rest.start >= hoard && !self.is_asker(piece.holding);
+                let (keeper, fences) =
+                    if is_hoard { (0, &with_owner) } else { (piece.holding, &own_fences) };
+                let stock = &mut self.holdings[keeper].stock;
+                let block = stock.heap.adopt(rest);
+                stock.free_after(block, fences.clone());
             }
-            // What is left keeps its fences. Once they pass it is idle, and needs no further wait.
-            for rest in [piece.range.start..window.start, window.end..piece.range.end] {
-                if rest.start < rest.end {
-                    let stock = &mut self.holdings[keeper].stock;
-                    let block = stock.heap.adopt(rest);
-                    stock.free_after(block, fences.clone());
-                }
-            }
-            all.merge(&fences);
-            all.merge(&owners);
+            all.merge(&with_owner);
         }
         all
     }
