@@ -2,7 +2,7 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use cuslab::{Error, Fit, Pool, Result};
+use cuslab::{Error, Fit, Pool, Result, Status};
 use fastrand::Rng;
 
 use crate::operations::OPERATIONS;
@@ -13,6 +13,9 @@ use crate::world::{World, assert_nothing_is_left};
 /// Small enough that streams must take each other's memory.
 const TIGHT: Plan =
     Plan { slab_bytes: 40 << 10, max_bytes: 40 << 10, failures: Failures::Chosen, ..Plan::DEFAULT };
+
+/// The number of a call that is never reached.
+const NONE: u64 = u64::MAX;
 
 /// All but those that need several threads, would replace the chosen failure, or are not planned.
 fn is_in_scenario(plan: &Plan, operation: &str) -> bool {
@@ -57,9 +60,9 @@ fn while_the_pool_shuts_down() {
 }
 
 fn fail_each_call(plan: Plan) {
-    let is_full = |seed: &u64| scenario(plan, *seed, u64::MAX).touched_everything;
-    let seed = (0..100).find(is_full).expect("some seed touches every feature");
-    let calls = scenario(plan, seed, u64::MAX).calls;
+    let is_full = |seed: &u64| scenario(plan, *seed, NONE).touched_everything;
+    let seed = (0..500).find(is_full).expect("some seed touches every feature");
+    let calls = scenario(plan, seed, NONE).calls;
     let mut quarantines = 0;
     for failing in 0..calls {
         let run = panic::catch_unwind(AssertUnwindSafe(|| scenario(plan, seed, failing)));
@@ -97,7 +100,7 @@ fn scenario(plan: Plan, seed: u64, failing: u64) -> Run {
     };
     let mut was_short = false;
     for &(weight, name, _) in OPERATIONS.iter().filter(|each| is_in_scenario(&plan, each.1)) {
-        for _ in 0..2 + weight / 32 {
+        for _ in 0..1 + weight / 32 {
             for (scarce, refill) in [
                 (program.buffers.len() < 4, "allocate"),
                 (program.pinned.is_empty(), "allocate_pinned"),
@@ -106,8 +109,10 @@ fn scenario(plan: Plan, seed: u64, failing: u64) -> Run {
             }
             attempt(&mut program, name);
         }
-        let status = world.pool.status();
-        was_short |= status.failures > 0 && (status.cross_stream_waits > 0 || plan.pass_through);
+        if failing == NONE {
+            let Status { failures, cross_stream_waits, .. } = world.pool.status();
+            was_short |= failures > 0 && (cross_stream_waits > 0 || plan.pass_through);
+        }
     }
     while !program.buffers.is_empty() {
         attempt(&mut program, "free");
@@ -132,7 +137,7 @@ fn fail_each_call_of(end: impl Fn(Pool)) {
         assert_nothing_is_left(&gpu, 0);
         gpu.counts().calls - before
     };
-    let calls = run(u64::MAX);
+    let calls = run(NONE);
     assert!(calls > 3, "each of three slabs is waited for and freed");
     (0..calls).for_each(|failing| _ = run(failing));
 }

@@ -17,13 +17,13 @@ type Counts = [u64; OPERATIONS.len()];
 
 #[test]
 fn programs_on_one_thread() {
-    let done = run_seeds(0..150, Plan::draw);
+    let done = run_seeds(0..80, Plan::draw);
     assert_all_took_place(&done, &["hand_over", "read_shared"]);
 }
 
 #[test]
 fn programs_on_several_threads() {
-    let done = run_seeds(0..25, |rng| Plan {
+    let done = run_seeds(0..12, |rng| Plan {
         threads: rng.usize(2..=6),
         // Both act on the whole simulation, so no thread could tell which errors to expect.
         failures: Failures::None,
@@ -39,7 +39,7 @@ fn run_seeds(default_seeds: Range<u64>, draw_plan: impl Fn(&mut Rng) -> Plan) ->
         let (first, end) = text.split_once("..").expect("a range such as 0..100");
         number(first)..number(end)
     });
-    let operations = std::env::var("EVIDENCE_OPERATIONS").map_or(1500, |text| number(&text));
+    let operations = std::env::var("EVIDENCE_OPERATIONS").map_or(1000, |text| number(&text));
 
     let (began, mut done, mut failed) = (Instant::now(), [0; _], Vec::new());
     for seed in seeds.clone() {

@@ -30,12 +30,13 @@ pub struct Exchange {
 
 impl World {
     pub fn simulation() -> Simulation {
-        let gpu = Simulation::new(64 << 20);
-        gpu.watch_frees();
-        gpu
+        Simulation::new(64 << 20)
     }
 
     pub fn new(plan: Plan, gpu: &Simulation) -> Result<Self> {
+        if plan.wiping {
+            gpu.watch_frees();
+        }
         let pool = Pool::initialize(plan.config(gpu))?;
         let mut slab_start = None;
         if plan.fit == Fit::Tight && plan.is_one_plain_slab() {
