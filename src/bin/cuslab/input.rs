@@ -13,6 +13,10 @@ use serde::Serialize;
 use crate::progress::{Progress, Watched};
 use crate::text::{self, count};
 
+/// In events. A log past the limit on streams is slow to replay, so the reader should get to
+/// refuse it first.
+const READ_AHEAD: usize = 1 << 17;
+
 /// A log that is open, and of which nothing has been read.
 pub struct Input {
     name: String,
@@ -56,8 +60,15 @@ impl Input {
         };
         let named = |error| anyhow::anyhow!("{name}: {error}");
         let mut reader = Reader::new(Watched(source, Progress::of_bytes(length))).map_err(named)?;
-        for event in &mut reader {
-            visit(&event.map_err(named)?)?;
+        let mut events = Vec::new();
+        loop {
+            for event in reader.by_ref().take(READ_AHEAD) {
+                events.push(event.map_err(named)?);
+            }
+            if events.is_empty() {
+                break;
+            }
+            events.drain(..).try_for_each(|event| visit(&event))?;
         }
         let summary = Summary {
             allocations: reader.allocations(),

@@ -1,7 +1,7 @@
 //! Runs a log's events through a real pool, each on its own stream.
 //!
-//! Nothing here ever waits for a stream. On the simulation no work finishes unless it is waited
-//! for, so that is a GPU which lags as far as it may.
+//! On the simulation no work finishes unless it is waited for, so that is a GPU which lags as far
+//! as it may: up to `MAX_LAG`.
 
 use std::ops::Range;
 
@@ -11,6 +11,11 @@ use cuslab::{Buffer, Config, Fit, Pool, Result, Size, Stream};
 
 /// The longest slab that a pool takes.
 pub const MAX_SLAB_BYTES: u64 = (1 << 44) - 256;
+
+/// The simulated GPU catches up after this many frees on another stream than their allocations'.
+/// No real queue is as deep. Each such block waits in the pool's books, which would otherwise grow
+/// with the log.
+const MAX_LAG: u32 = 1 << 17;
 
 /// An event without its line, in 16 bytes: the size or 0 for a free, and then stream and slot.
 #[derive(Clone, Copy)]
@@ -53,22 +58,31 @@ pub struct Player {
     /// By the log's stream number.
     streams: Vec<Stream>,
     pool: Pool,
+    simulation: Option<Simulation>,
+    /// What has counted towards `MAX_LAG`.
+    lag: u32,
 }
 
 impl Player {
     pub fn simulated(size: Size, fit: Fit) -> Result<Self> {
         let device = Simulation::address_only(2 * MAX_SLAB_BYTES as usize);
-        Self::new(Config::default().simulation(&device).size(size).fit(fit))
+        Self::new(Config::default().simulation(&device).size(size).fit(fit), Some(device))
     }
 
     pub fn on_gpu(device: usize, size: Size, fit: Fit) -> Result<Self> {
-        Self::new(Config::default().device(device).size(size).fit(fit))
+        Self::new(Config::default().device(device).size(size).fit(fit), None)
     }
 
-    fn new(config: Config) -> Result<Self> {
+    fn new(config: Config, simulation: Option<Simulation>) -> Result<Self> {
         // These two would otherwise follow the environment.
         let pool = Pool::initialize(config.no_log().checking(false))?;
-        Ok(Self { live: Vec::new(), streams: vec![pool.default_stream().clone()], pool })
+        Ok(Self {
+            live: Vec::new(),
+            streams: vec![pool.default_stream().clone()],
+            pool,
+            simulation,
+            lag: 0,
+        })
     }
 
     pub fn pool(&self) -> &Pool {
@@ -94,8 +108,22 @@ impl Player {
         if live.stream != step.stream() {
             // SAFETY: `self.streams` keeps the stream alive.
             unsafe { self.pool.mark_used(&mut live.buffer, stream.raw()) }?;
+            self.lag += 1;
         }
-        self.pool.deallocate(live.buffer)
+        self.pool.deallocate(live.buffer)?;
+        if self.lag == MAX_LAG { self.catch_up() } else { Ok(()) }
+    }
+
+    #[cold]
+    fn catch_up(&mut self) -> Result<()> {
+        self.lag = 0;
+        let Some(simulation) = &self.simulation else { return Ok(()) };
+        for stream in &self.streams {
+            stream.synchronize()?;
+            // This counts as new work, without which the stream would look idle from now on.
+            simulation.hold(stream.raw()).open();
+        }
+        Ok(())
     }
 
     /// As [`Self::play`], and returns the addresses granted to the step's block. A block whose

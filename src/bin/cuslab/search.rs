@@ -1,7 +1,8 @@
 //! Finds the slab sizes that a log fits in, by replaying it.
 //!
-//! A slab may fail where a smaller one did not, so bisection could miss the least one and could
-//! recommend a size just below a failure. The search climbs a grid from the peak instead.
+//! With several streams or the pow2 fit, a slab may fail where a smaller one did not, so bisection
+//! could miss the least one, or recommend a size just below a failure. The search climbs a
+//! grid from the peak instead.
 
 use std::num::NonZero;
 use std::ops::{ControlFlow, RangeInclusive};
@@ -51,21 +52,33 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// `None` if no slab is large enough.
     pub fn need(&self) -> Result<Option<Need>> {
-        if self.streams <= 1 && self.fit == Fit::Tight { self.guarantee() } else { self.estimate() }
+        if self.is_repeatable() { self.guarantee() } else { self.estimate() }
     }
 
     /// The least slab that fits, or `None` if none does.
     pub fn smallest(&self) -> Result<Option<u64>> {
-        self.smallest_up_to(MAX_SLAB_BYTES)
+        if self.is_repeatable() {
+            Ok(self.guarantee()?.map(|need| need.smallest_bytes))
+        } else {
+            self.smallest_up_to(MAX_SLAB_BYTES)
+        }
     }
 
-    /// Here placement does not depend on the slab's size until it runs out, so any slab that holds
-    /// the high-water mark of one run repeats that run.
+    /// Whether placement does not depend on the slab's size until it runs out, so that any slab
+    /// which holds the high-water mark of one run repeats that run.
+    fn is_repeatable(&self) -> bool {
+        self.streams <= 1 && self.fit == Fit::Tight
+    }
+
     fn guarantee(&self) -> Result<Option<Need>> {
         let mark = |ample: Player| (ample.pool().status().high_water_bytes as u64).max(GRAIN);
         let Some(mark) = self.replay(MAX_SLAB_BYTES)?.map(mark) else { return Ok(None) };
+        // Below the mark a run differs only where it would otherwise fail, which seldom saves it.
+        let below = mark - step_at(mark);
+        let can_do_with_less = below >= self.floor.max(GRAIN) && self.fits(below)?;
+        let less = if can_do_with_less { self.smallest_up_to(below)? } else { None };
         Ok(Some(Need {
-            smallest_bytes: self.smallest_up_to(mark)?.unwrap_or(mark),
+            smallest_bytes: less.unwrap_or(mark),
             recommended_bytes: mark,
             guaranteed: true,
             checked_up_to_bytes: None,
@@ -182,9 +195,12 @@ impl Search<'_> {
 fn grid(sizes: RangeInclusive<u64>) -> impl Iterator<Item = u64> {
     let (first, last) = sizes.into_inner();
     std::iter::successors((first <= last).then_some(first), move |&size| {
-        let step = (size / GRID_DIVISOR / GRAIN).max(1) * GRAIN;
-        (size < last).then(|| (size + step).min(last))
+        (size < last).then(|| (size + step_at(size)).min(last))
     })
+}
+
+fn step_at(size: u64) -> u64 {
+    (size / GRID_DIVISOR / GRAIN).max(1) * GRAIN
 }
 
 fn plus_percent(size: u64, percent: u64) -> u64 {

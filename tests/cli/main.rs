@@ -1,0 +1,11 @@
+//! The `cuslab` command, run as a user would run it.
+#![cfg(unix)]
+
+mod harness;
+mod info;
+mod inputs;
+mod outputs;
+mod plots;
+mod replay;
+mod size;
+mod terminal;
