@@ -4,6 +4,8 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Context, Result};
 use cuslab::trace::{Event, Reader};
@@ -13,9 +15,9 @@ use serde::Serialize;
 use crate::progress::{Progress, Watched};
 use crate::text::{self, count};
 
-/// In events. A log past the limit on streams is slow to replay, so the reader should get to
+/// Well above the limit on streams. A log past that is slow to replay, so the reader should get to
 /// refuse it first.
-const READ_AHEAD: usize = 1 << 17;
+const EVENTS_PER_BATCH: usize = 1 << 17;
 
 /// A log that is open, and of which nothing has been read.
 pub struct Input {
@@ -49,8 +51,8 @@ impl Input {
         self.file.as_ref().map_or_else(Handle::stdin, |file| Handle::from_file(file.try_clone()?))
     }
 
-    /// Passes each event to `visit`, and then prints the reader's warnings.
-    pub fn read(self, mut visit: impl FnMut(&Event) -> Result<()>) -> Result<Summary> {
+    /// Passes each event to `visit`, which runs beside the reading, and then prints the reader's warnings.
+    pub fn read(self, mut visit: impl FnMut(&Event) -> Result<()> + Send) -> Result<Summary> {
         let Self { name, file } = self;
         let metadata = file.as_ref().and_then(|file| file.metadata().ok());
         let length = metadata.filter(|it| it.is_file()).map(|it| it.len());
@@ -60,16 +62,22 @@ impl Input {
         };
         let named = |error| anyhow::anyhow!("{name}: {error}");
         let mut reader = Reader::new(Watched(source, Progress::of_bytes(length))).map_err(named)?;
-        let mut events = Vec::new();
-        loop {
-            for event in reader.by_ref().take(READ_AHEAD) {
-                events.push(event.map_err(named)?);
+        thread::scope(|scope| {
+            let (batches, inbox) = mpsc::sync_channel::<Vec<Event>>(0);
+            let visit_all = move || inbox.into_iter().flatten().try_for_each(|event| visit(&event));
+            let visitor = thread::Builder::new().spawn_scoped(scope, visit_all);
+            let visitor = visitor.context("can't start a thread")?;
+            loop {
+                let batch: Result<Vec<_>, _> = reader.by_ref().take(EVENTS_PER_BATCH).collect();
+                let batch = batch.map_err(named)?;
+                // The visitor hangs up when it fails.
+                if batch.is_empty() || batches.send(batch).is_err() {
+                    break;
+                }
             }
-            if events.is_empty() {
-                break;
-            }
-            events.drain(..).try_for_each(|event| visit(&event))?;
-        }
+            drop(batches);
+            visitor.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })?;
         let summary = Summary {
             allocations: reader.allocations(),
             streams: reader.streams(),

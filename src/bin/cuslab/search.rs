@@ -1,8 +1,8 @@
 //! Finds the slab sizes that a log fits in, by replaying it.
 //!
 //! With several streams or the pow2 fit, a slab may fail where a smaller one did not, so bisection
-//! could miss the least one, or recommend a size just below a failure. The search climbs a
-//! grid from the peak instead.
+//! could miss the least one, or recommend a size just below a failure. The search climbs a grid
+//! from the peak instead.
 
 use std::num::NonZero;
 use std::ops::{ControlFlow, RangeInclusive};
