@@ -235,9 +235,9 @@ impl Heap {
         })
     }
 
-    /// Takes `len` bytes from any root that has a gap for them, whether or not they are a power of two.
+    /// Takes `len` bytes, fewer than a root's but of any number, from a root that has a gap for them.
     pub fn allocate_in_gap(&mut self, len: u64) -> Option<Block> {
-        let root = (len < ROOT_BYTES).then(|| self.roots.with_room(order_of(len)))??;
+        let root = self.roots.with_room(order_of(len))?;
         Some(self.take_gap(root, &[], len))
     }
 

@@ -11,9 +11,9 @@ use std::sync::{Arc, OnceLock};
 use super::Engine;
 use super::allocation::Allocation;
 use super::instruments::{Entry, Origin};
-use super::lane::Lane;
 use super::lease::{Held, length};
 use super::record::Record;
+use super::work::Work;
 use crate::driver::{OwnedStream, RawStream, Transfer};
 use crate::error::{Corruption, Damage, Error, Result};
 use crate::streams::{Fence, Fences, Uses};
@@ -73,8 +73,13 @@ impl Engine {
         let (extent, address) = (allocation.lease.extent(), allocation.address());
         let fills =
             [(extent.clone(), GUARD), (address..address + allocation.bytes() as u64, FRESH)];
-        let stream = Some(&**allocation.stream()).filter(|lane| lane.timeline.stream().is_some());
-        let filled = self.overwrite(allocation.record(), stream, &fills);
+        // Foreign code's first use is not tracked, so a fill on another stream would race with it.
+        let lane = allocation.stream();
+        let work = match lane.timeline.stream().map(|_| lane.begin_live_work("a fill")) {
+            Some(Err(error @ Error::Driver(_))) => return Err(error),
+            work => work.and_then(Result::ok),
+        };
+        let filled = self.overwrite(allocation.record(), work, &fills);
         self.instruments.update(&allocation.lease, |entry| {
             (entry.extent, entry.origin.guarded) = (Some(extent), filled.is_ok())
         });
@@ -84,10 +89,10 @@ impl Engine {
     pub(super) fn extend_guard(
         &self,
         record: &Record,
-        stream: Option<&Lane>,
+        work: Option<Work<'_>>,
         range: Range<u64>,
     ) -> Result<()> {
-        self.overwrite(record, stream, &[(range, GUARD)])
+        self.overwrite(record, work, &[(range, GUARD)])
     }
 
     /// Poisons a freed block and keeps it out of use. An explicit free waits to check its guards.
@@ -102,10 +107,10 @@ impl Engine {
             unreachable!("checking is on")
         };
         let data = held.lease.address..held.lease.address + held.lease.bytes as u64;
-        let stream = record.stream.as_ref().unwrap_or(&held.lease.lane).if_owned();
+        let stream = record.stream.as_ref().unwrap_or(&held.lease.lane);
         // Without guards, the tail may hold data that was to be wiped.
         let poisoned = if origin.guarded { data.clone() } else { held.extent.clone() };
-        if let Err(error) = self.overwrite(record, stream, &[(poisoned, FREED)]) {
+        if let Err(error) = self.overwrite(record, stream.housekeeping(), &[(poisoned, FREED)]) {
             held.quarantine();
             return Err(error);
         }

@@ -241,6 +241,7 @@ impl Books<'_> {
     /// Puts a stretch's blocks back in their heaps, and gives the rest to the lane that moved them.
     /// `unwaited` is what that lane failed to wait for.
     fn restore(&mut self, lane: &LaneRef, stretch: &mut Stretch<'_>, unwaited: &Fences) {
+        self.reserve.resizes += 1;
         let mut cursor = stretch.range.start;
         for Mover { allocation, range, base, len, lead } in &mut stretch.movers {
             self.free_to(lane, cursor..range.start, unwaited);

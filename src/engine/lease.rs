@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Engine;
 use super::lane::{LaneRef, LaneState};
-use crate::buddy::{Block, Fit, GRAIN};
+use crate::buddy::{Block, Fit, GRAIN, ROOT_BYTES};
 use crate::streams::Fences;
 
 /// What a request takes from a heap.
@@ -22,9 +22,9 @@ pub(super) struct Need {
 }
 
 impl Need {
-    /// The length to take from a gap in a root, unless the block needs more alignment than a gap has.
+    /// The length to take from a gap in a root, unless the block is too long or too aligned for one.
     pub fn len_in_gap(self) -> Option<u64> {
-        (self.len == self.search).then_some(self.len)
+        (self.len == self.search && self.len < ROOT_BYTES).then_some(self.len)
     }
 }
 

@@ -90,6 +90,8 @@ struct Reserve {
     peak: u64,
     /// The peaks of the lanes that have retired since.
     retired_peaks: u64,
+    /// Counts the times that the holder of `resize` has changed what there is to allocate.
+    resizes: u64,
     shut_down: bool,
 }
 
@@ -123,6 +125,7 @@ impl Engine {
             counters: Counters::default(),
             peak: 0,
             retired_peaks: 0,
+            resizes: 0,
             shut_down: false,
         };
         Ok(Arc::new(Self {

@@ -33,17 +33,21 @@ impl Engine {
             return Ok((lease, Fences::default()));
         }
         self.learn_progress()?;
-        if let Some(grant) = self.with_books(|books| self.take_anywhere(books, lane, need)) {
-            return Ok(grant);
-        }
+        let look = || {
+            self.with_books(|books| {
+                self.take_anywhere(books, lane, need)
+                    .map_err(|error| (error, books.reserve.resizes))
+            })
+        };
+        let (error, resizes) = match look() {
+            Ok(grant) => return Ok(grant),
+            Err(refusal) => refusal,
+        };
         self.examine_all_freed();
         // Another thread may have been growing the pool, or had its memory out for compaction.
         let _resize = self.resize.lock();
-        let last_look = |books: &mut Books<'_>| {
-            self.take_anywhere(books, lane, need)
-                .ok_or_else(|| self.out_of_memory(books, lane, need))
-        };
-        match self.with_books(last_look) {
+        let is_stale = self.is_checking() || resizes != self.centre.lock().reserve.resizes;
+        match if is_stale { look().map_err(|(error, _)| error) } else { Err(error) } {
             Err(Error::OutOfMemory(shortage)) => {
                 Ok((self.grow(lane, need, shortage)?, Fences::default()))
             }
@@ -100,7 +104,7 @@ impl Engine {
         fences.poll()
     }
 
-    fn take_anywhere(&self, books: &mut Books<'_>, lane: &LaneRef, need: Need) -> Option<Grant> {
+    fn take_anywhere(&self, books: &mut Books<'_>, lane: &LaneRef, need: Need) -> Result<Grant> {
         let own = books.index_of(lane);
         books.bank_peak();
         for holding in books.survey(None).holdings {
@@ -108,36 +112,24 @@ impl Engine {
             holding.stock.collect(&heads);
         }
         if let Some(lease) = books.reserve.serve(lane, &mut books.states[own], need) {
-            return Some((lease, Fences::default()));
+            return Ok((lease, Fences::default()));
         }
 
-        let is_crowded = books.survey(None).is_crowded();
-        let mut look = |list: &dyn Fn(&mut Survey<'_>) -> Pieces| {
-            let pieces = list(&mut books.survey(Some(&lane.timeline)));
-            let window = pieces.choose(|free| self.place(free, need, &books.reserve.slabs))?;
-            Some((pieces, window))
-        };
-        // Merging everything finds the best place. Among many blocks, a good one will do.
-        let quick = is_crowded.then(|| {
-            look(&|survey| survey.ready_pieces())
-                .or_else(|| look(&|survey| survey.likely_pieces(need.search)))
-        });
-        let found = quick.flatten().or_else(|| {
-            look(&|survey| {
-                survey.tidy();
-                survey.all_pieces()
-            })
-        });
-        let (owner, block, fences) = if let Some((pieces, window)) = found {
-            let hoard = books.reserve.slabs.total() / 4;
-            let fences = books.survey(Some(&lane.timeline)).carve(&pieces, &window, hoard);
+        let (pieces, window) = self.find_window(books, lane, need);
+        let hoard = books.reserve.slabs.total() / 4;
+        let mut survey = books.survey(Some(&lane.timeline));
+        let (owner, block, fences) = if let Some(window) = window {
+            let fences = survey.carve(&pieces, &window, hoard);
             let state = &mut *books.states[own];
             books.reserve.slabs.lend(&window, &mut state.bases);
             (own, state.stock.heap.adopt(window), fences)
-        } else {
-            let (holding, block, fences) =
-                books.survey(Some(&lane.timeline)).take_gap(need.len_in_gap()?)?;
+        } else if let Some((holding, block, fences)) =
+            need.len_in_gap().and_then(|len| survey.take_gap(len))
+        {
             (holding - 1, block, fences)
+        } else {
+            let largest = self.largest_in(&survey, &pieces);
+            return Err(self.out_of_memory(books, need, largest));
         };
 
         let fences = fences.without(&lane.timeline);
@@ -146,7 +138,35 @@ impl Engine {
         let state = &mut *books.states[owner];
         let owner =
             LaneRef::to_listed(&books.lanes[owner], state).expect("a lane with a used block lives");
-        Some((Lease::of_block(owner, state, block, need), fences))
+        Ok((Lease::of_block(owner, state, block, need), fences))
+    }
+
+    /// A place for the block, and the pieces that it is among. With no place, those are all of them.
+    fn find_window(
+        &self,
+        books: &mut Books<'_>,
+        lane: &LaneRef,
+        need: Need,
+    ) -> (Pieces, Option<Range<u64>>) {
+        let is_crowded = books.survey(None).is_crowded();
+        let mut look = |list: &dyn Fn(&mut Survey<'_>) -> Pieces| {
+            let pieces = list(&mut books.survey(Some(&lane.timeline)));
+            let window = pieces.choose(|free| self.place(free, need, &books.reserve.slabs));
+            (pieces, window)
+        };
+        // Merging everything finds the best place. Among many blocks, a good one will do.
+        if is_crowded {
+            if let found @ (_, Some(_)) = look(&|survey| survey.ready_pieces()) {
+                return found;
+            }
+            if let found @ (_, Some(_)) = look(&|survey| survey.likely_pieces(need.search)) {
+                return found;
+            }
+        }
+        look(&|survey| {
+            survey.tidy();
+            survey.all_pieces()
+        })
     }
 
     /// Where in a free stretch the block can go.

@@ -6,6 +6,7 @@ use super::allocation::Allocation;
 use super::lane::Lane;
 use super::lease::Lease;
 use super::record::{Flag, Record};
+use super::work::Work;
 use crate::error::Result;
 use crate::streams::{Fences, Uses};
 
@@ -47,13 +48,14 @@ impl Record {
         }
         let lane = &held.lease.lane;
         lane.engine.instruments.end_region(&held.lease);
-        let stream = self.stream.as_ref().unwrap_or(lane).if_owned();
+        let stream = self.stream.as_ref().unwrap_or(lane);
         if let Some(origin) = origin.filter(|_| lane.engine.is_checking()) {
             let engine = lane.engine.clone();
             return engine.detain(held, self, origin, explicit);
         }
         if (lane.engine.wipe_on_free || self.has(Flag::Wipe))
-            && let Err(error) = lane.engine.overwrite(self, stream, &[(held.extent.clone(), 0)])
+            && let Err(error) =
+                lane.engine.overwrite(self, stream.housekeeping(), &[(held.extent.clone(), 0)])
         {
             // The secret is still there, so nobody else may have the block.
             held.quarantine();
@@ -81,9 +83,9 @@ impl Drop for Record {
 }
 
 impl Lane {
-    /// This lane, if its stream is certain to be alive.
-    pub(super) fn if_owned(&self) -> Option<&Self> {
-        self.stream.is_some().then_some(self)
+    /// Work on this stream, if it is certain to be alive and can run it.
+    pub(super) fn housekeeping(&self) -> Option<Work<'_>> {
+        self.stream.as_ref().and_then(|_| self.begin_live_work("a fill").ok())
     }
 
     fn detoured(&self) -> bool {
@@ -121,11 +123,11 @@ impl Allocation {
         if !in_use && engine.is_checking() {
             engine.extend_guard(
                 &record,
-                stream.if_owned(),
+                stream.housekeeping(),
                 end..self.address() + self.bytes() as u64,
             )?;
         } else if !in_use && self.is_wiped_on_free() {
-            engine.overwrite(&record, stream.if_owned(), &[(end..extent.end, 0)])?;
+            engine.overwrite(&record, stream.housekeeping(), &[(end..extent.end, 0)])?;
         }
 
         let gives_back = !(in_use || engine.is_checking() || engine.pass_through);

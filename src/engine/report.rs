@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lane::{Lane, Tally};
+use super::lane::Tally;
 use super::lease::{Need, length};
 use super::{Books, Counters, Engine};
 use crate::buddy::{Fit, GRAIN};
 use crate::driver::MemoryKind;
 use crate::error::{Error, OutOfMemory, Result, Shortage};
 use crate::status::Status;
-use crate::streams::Timeline;
+use crate::streams::{Pieces, Survey};
 
 fn ratio(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 / whole as f64 }
@@ -61,7 +61,7 @@ impl Engine {
                 holders,
                 host,
             };
-            let largest = self.largest_request(books, None);
+            let largest = self.largest_request(books);
             let fragmentation = ratio(total - used - largest, total - used);
             Status { largest_request_bytes: largest as usize, fragmentation, ..status }
         })
@@ -90,14 +90,20 @@ impl Engine {
         if limit_counts { self.limits.max as u64 } else { books.reserve.slabs.total() }
     }
 
-    fn largest_request(&self, books: &mut Books<'_>, asker: Option<&Timeline>) -> u64 {
-        let block = if self.pass_through {
-            self.largest_block(&(0..self.total(books) - books.used()))
-        } else {
-            let survey = books.survey(asker);
-            let run = survey.all_pieces().stretches().map(|free| self.largest_block(&free)).max();
-            run.unwrap_or(0).max(survey.largest_gap())
-        };
+    pub(super) fn largest_request(&self, books: &mut Books<'_>) -> u64 {
+        if self.pass_through {
+            return self.less_margins(self.largest_block(&(0..self.total(books) - books.used())));
+        }
+        let survey = books.survey(None);
+        self.largest_in(&survey, &survey.all_pieces())
+    }
+
+    pub(super) fn largest_in(&self, survey: &Survey<'_>, all: &Pieces) -> u64 {
+        let run = all.stretches().map(|free| self.largest_block(&free)).max();
+        self.less_margins(run.unwrap_or(0).max(survey.largest_gap()))
+    }
+
+    fn less_margins(&self, block: u64) -> u64 {
         let (lead, trail) = self.instruments.margins(GRAIN as usize);
         block.saturating_sub((lead + trail) as u64)
     }
@@ -112,7 +118,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn out_of_memory(&self, books: &mut Books<'_>, lane: &Lane, need: Need) -> Error {
+    pub(super) fn out_of_memory(&self, books: &Books<'_>, need: Need, largest: u64) -> Error {
         if books.reserve.shut_down {
             return Error::ShutDown;
         }
@@ -127,7 +133,7 @@ impl Engine {
             pinned: self.kind == MemoryKind::Pinned,
             requested_bytes: need.bytes,
             free_bytes: free as usize,
-            largest_request_bytes: self.largest_request(books, Some(&lane.timeline)) as usize,
+            largest_request_bytes: largest as usize,
             total_bytes: total as usize,
             max_bytes: self.limits.max,
             driver_refused: false,

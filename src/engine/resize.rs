@@ -55,6 +55,7 @@ fn reserve_nearly(driver: &dyn Driver, config: &Config, wanted: usize) -> Result
 impl Reserve {
     fn add_idle_slab(&mut self, address: u64, len: u64, initial: bool) {
         self.counters.driver_allocations += 1;
+        self.resizes += 1;
         self.stock.heap.add(self.slabs.add(address, len, initial));
     }
 }
@@ -164,7 +165,10 @@ impl Engine {
             self.check_unused(books).map(|()| books.take_empty_slabs(|_| true))
         })?;
         self.release(slabs)?;
-        self.centre.lock().reserve.shut_down = true;
+        let mut centre = self.centre.lock();
+        centre.reserve.shut_down = true;
+        centre.reserve.resizes += 1;
+        drop(centre);
         self.instruments.flush();
         Ok(())
     }
@@ -179,6 +183,7 @@ impl Engine {
         for (slab, fences) in slabs {
             let freed = self.free_slab(slab, &fences);
             let reserve = &mut self.centre.lock().reserve;
+            reserve.resizes += 1;
             if freed.is_ok() {
                 reserve.slabs.remove(slab.start);
                 released += slab.len as usize;
@@ -211,7 +216,8 @@ impl Engine {
         let slab = if allowed { self.reserve(need.len)? } else { None };
         self.with_books(|books| {
             let Some((address, len)) = slab else {
-                let mut error = self.out_of_memory(books, lane, need);
+                let largest = self.largest_request(books);
+                let mut error = self.out_of_memory(books, need, largest);
                 if let Error::OutOfMemory(shortage) = &mut error
                     && allowed
                 {

@@ -222,14 +222,13 @@ impl Allocation {
 
 impl Engine {
     /// Fills parts of a block that the caller has to itself, after all its uses. That goes on the
-    /// stream of `lane` if it can run there, and else on the spare stream.
+    /// stream of `work`, or with none on the spare stream.
     pub(super) fn overwrite(
         &self,
         record: &Record,
-        lane: Option<&Lane>,
+        work: Option<Work<'_>>,
         fills: &[(Range<u64>, u8)],
     ) -> Result<()> {
-        let work = lane.and_then(|lane| lane.begin_live_work("").ok());
         let timeline = match &work {
             Some(work) => &work.lane.timeline,
             None => self.spare_stream()?,
