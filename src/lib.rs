@@ -58,3 +58,7 @@ pub use launch::{Kernel, KernelArg, LaunchBuilder};
 pub use pool::{FreeHold, Plan, Pool, Reporter, device_count};
 pub use status::{Holder, Status};
 pub use stream::Stream;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
