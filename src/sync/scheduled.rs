@@ -32,7 +32,8 @@ pub(crate) mod atomic {
 
                 pub fn $write(&self, value: $value, order: Ordering) -> $output {
                     let output = self.0.$write(value, order);
-                    self.0.load(Ordering::SeqCst);
+                    // This only switches. `self` may be freed meanwhile, if it was a lane's lock.
+                    shuttle::thread::sleep(std::time::Duration::ZERO);
                     output
                 }
             }
