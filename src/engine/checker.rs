@@ -80,6 +80,7 @@ impl Engine {
             work => work.and_then(Result::ok),
         };
         let filled = self.overwrite(allocation.record(), work, &fills);
+        let filled = filled.and(allocation.fence_if_raw(lane));
         self.instruments.update(&allocation.lease, |entry| {
             (entry.extent, entry.origin.guarded) = (Some(extent), filled.is_ok())
         });

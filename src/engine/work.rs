@@ -182,7 +182,7 @@ impl Allocation {
 
     /// A raw stream may be gone by the time that someone needs the fence.
     #[inline]
-    fn fence_if_raw(&self, lane: &Lane) -> Result<()> {
+    pub(super) fn fence_if_raw(&self, lane: &Lane) -> Result<()> {
         if lane.stream.is_some() {
             return Ok(());
         }

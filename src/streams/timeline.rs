@@ -5,8 +5,8 @@
 //! covers every earlier one.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
 
@@ -18,11 +18,12 @@ use crate::sync::atomic::{AtomicU8, AtomicU64};
 /// The most events that one stream keeps outstanding.
 const MAX_MARKS: usize = 16;
 
-/// The context of each capture that cuslab has open, which a context-wide wait would break.
-static OPEN_CAPTURES: std::sync::Mutex<Vec<usize>> = std::sync::Mutex::new(Vec::new());
+/// Every stream that cuslab keeps alive, in any pool, with its context. A wait for that whole
+/// context would break their captures.
+static STREAMS: std::sync::Mutex<Vec<(usize, Weak<Timeline>)>> = std::sync::Mutex::new(Vec::new());
 
-fn open_captures() -> std::sync::MutexGuard<'static, Vec<usize>> {
-    OPEN_CAPTURES.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+fn streams() -> std::sync::MutexGuard<'static, Vec<(usize, Weak<Timeline>)>> {
+    STREAMS.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +86,15 @@ impl Drop for Event {
 
 impl Timeline {
     pub fn of_stream(driver: &Arc<dyn Driver>, stream: Arc<dyn OwnedStream>) -> Arc<Self> {
-        Self::new(driver, Kind::Stream(stream.raw()), Some(stream))
+        let timeline = Self::new(driver, Kind::Stream(stream.raw()), Some(stream));
+        let mut streams = streams();
+        if streams.len() == streams.capacity() {
+            streams.retain(|listed| listed.1.strong_count() > 0);
+            let alive = streams.len();
+            streams.reserve(alive);
+        }
+        streams.push((driver.context_id(), Arc::downgrade(&timeline)));
+        timeline
     }
 
     /// For a stream that may be destroyed at any time. Only [`Self::record_now`] touches it.
@@ -215,12 +224,34 @@ impl Timeline {
         match self.kind {
             Kind::Stream(stream) => self.driver.synchronize_stream(stream)?,
             Kind::Host => {}
-            Kind::Context if open_captures().contains(&self.driver.context_id()) => {
-                return Err(Error::Capturing("a wait for the whole context"));
+            Kind::Context => {
+                self.refuse_if_any_capture()?;
+                self.driver.synchronize_context()?;
             }
-            Kind::Context => self.driver.synchronize_context()?,
         }
         self.finished.fetch_max(number, SeqCst);
+        Ok(())
+    }
+
+    fn refuse_if_any_capture(&self) -> Result<()> {
+        let context = self.driver.context_id();
+        let all: Vec<_> = streams()
+            .iter()
+            .filter(|listed| listed.0 == context)
+            .map(|listed| listed.1.clone())
+            .collect();
+        for other in all.iter().filter_map(Weak::upgrade) {
+            let marks = other.marks.lock();
+            match marks.stream.as_ref().map(|stream| stream.raw()) {
+                Some(_) if !marks.open => {
+                    return Err(Error::Capturing("a wait for the whole context"));
+                }
+                Some(stream) if self.driver.is_capturing(stream)? => {
+                    return Err(Error::ForeignCapture(stream));
+                }
+                _ => {}
+            }
+        }
         Ok(())
     }
 
@@ -235,16 +266,12 @@ impl Timeline {
         let mut marks = self.marks.lock();
         self.cover(&mut marks, self.now(), false)?;
         marks.open = false;
-        open_captures().push(self.driver.context_id());
+
         Ok(())
     }
 
     pub fn resume(&self) {
         self.marks.lock().open = true;
-        let mut open = open_captures();
-        if let Some(at) = open.iter().position(|&context| context == self.driver.context_id()) {
-            open.swap_remove(at);
-        }
     }
 
     /// Fences the stream for good and lets go of it. If that fails, it stays open for a later try.
