@@ -187,14 +187,18 @@ impl Engine {
         }
     }
 
-    /// Waits for all work, examines every buffer, and returns the damage found since the last call.
+    /// Waits for the pool's streams, examines every buffer, and returns the damage found since the last call.
     pub fn examine_everything(self: &Arc<Self>) -> Result<Vec<Corruption>> {
         let Some(Checker { files, .. }) = &self.instruments.checker else { return Ok(Vec::new()) };
         // A buffer that another thread frees meanwhile must stay as it is until it has been read.
         let _hold = self.hold();
         let mut entries = self.instruments.entries();
         entries.sort_by_key(|entry| entry.data.start);
-        Fences::from(Fence::now(&self.unknown_stream)).block()?;
+        // Not a wait for the whole context, which would break any capture.
+        let mut queued = Fences::default();
+        self.centre.lock().lanes.iter().for_each(|lane| queued.add(Fence::now(&lane.timeline)));
+        self.spare_stream.get().inspect(|spare| queued.add(Fence::now(spare)));
+        queued.block()?;
         self.examine_all_freed();
         let mut found = Vec::new();
         for entry in &entries {

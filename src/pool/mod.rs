@@ -209,8 +209,8 @@ impl Pool {
 
     /// Verifies the pool's own books: that every byte is in exactly one place and is counted.
     ///
-    /// In the [checking mode](Config::checking) it first **blocks the host** until the device is
-    /// idle, examines the guards of live buffers and the poison in freed ones, and fails with all
+    /// In the [checking mode](Config::checking) it first **blocks the host** until the pool's streams
+    /// are idle, examines the guards of live buffers and the poison in freed ones, and fails with all
     /// the damage found since the last call.
     pub fn check(&self) -> Result<()> {
         let mut damage = Vec::new();

@@ -150,8 +150,13 @@ impl Survey<'_> {
 
     /// All free memory but the gaps in partly used roots.
     pub fn all_pieces(&self) -> Pieces {
+        self.pieces_of(0..self.holdings.len())
+    }
+
+    fn pieces_of(&self, holdings: Range<usize>) -> Pieces {
         let mut pieces = Vec::new();
-        for (at, Holding { stock, .. }) in self.holdings.iter().enumerate() {
+        for at in holdings {
+            let stock = &self.holdings[at].stock;
             stock.heap.for_each_free_run(|run, _| pieces.push(self.free_piece(at, run)));
             pieces
                 .extend(stock.waiting.keys().filter_map(|&ticket| self.waiting_piece(at, ticket)));
@@ -200,8 +205,8 @@ impl Survey<'_> {
 
     /// Hands all the memory of a stock that has no used block to the pool's own.
     pub fn disband(&mut self, holding: usize) {
-        self.tidy();
-        for piece in self.all_pieces().0.iter().filter(|piece| piece.holding == holding) {
+        self.holdings[holding].stock.heap.tidy();
+        for piece in &self.pieces_of(holding..holding + 1).0 {
             let mut fences = self.withdraw(piece);
             self.holdings[holding].owner.inspect(|owner| fences.add(Fence::now(owner)));
             let block = self.holdings[0].stock.heap.adopt(piece.range.clone());
