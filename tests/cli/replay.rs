@@ -64,13 +64,17 @@ fn memory_freed_on_another_stream_counts_as_busy() {
 fn the_lag_has_a_limit_after_which_the_gpu_lags_again() {
     const MAX_LAG: u64 = 1 << 17;
     const BLOCK: u64 = 1 << 16;
-    let log =
-        (0..MAX_LAG + 1000).fold(Log::new(), |log, _| log.allocate(0, BLOCK, 0).free(0, BLOCK, 1));
-    // Stream 2 has done nothing since the GPU caught up, yet its memory is no more idle than before.
-    let log = Log(Log::new().allocate(1, BLOCK, 2).0 + log.0.split_once('\n').unwrap().1);
-    let all = (MAX_LAG + 1) * BLOCK;
-    let log = log.free(1, BLOCK, 2).allocate(2, all, 0);
-    let report = Folder::with(&log).run(&format!("replay log.csv --size {all} --json")).json(0);
+    const ALL: u64 = (MAX_LAG + 1) * BLOCK;
+    let hand_over = |log: Log, _| log.allocate(0, BLOCK, 0).free(0, BLOCK, 1);
+    let caught_up = (0..MAX_LAG).fold(Log::new().allocate(1, BLOCK, 2), hand_over);
+
+    let longer = (0..1000).fold(Log(caught_up.0.clone()), hand_over);
+    let report = Folder::with(&longer).run("replay log.csv --size 1TiB --json").json(0);
+    assert_eq!(number(&report, "high_water_bytes"), ALL);
+
+    // The log shows no work of stream 2 since then, yet it may have some.
+    let log = caught_up.free(1, BLOCK, 2).allocate(2, ALL, 0);
+    let report = Folder::with(&log).run(&format!("replay log.csv --size {ALL} --json")).json(0);
     assert_eq!(number(&report, "cross_stream_waits"), 1);
 }
 
