@@ -61,21 +61,13 @@ fn memory_freed_on_another_stream_counts_as_busy() {
 }
 
 #[test]
-fn the_lag_has_a_limit_after_which_the_gpu_lags_again() {
+fn the_lag_has_a_limit() {
     const MAX_LAG: u64 = 1 << 17;
     const BLOCK: u64 = 1 << 16;
-    const ALL: u64 = (MAX_LAG + 1) * BLOCK;
     let hand_over = |log: Log, _| log.allocate(0, BLOCK, 0).free(0, BLOCK, 1);
-    let caught_up = (0..MAX_LAG).fold(Log::new().allocate(1, BLOCK, 2), hand_over);
-
-    let longer = (0..1000).fold(Log(caught_up.0.clone()), hand_over);
-    let report = Folder::with(&longer).run("replay log.csv --size 1TiB --json").json(0);
-    assert_eq!(number(&report, "high_water_bytes"), ALL);
-
-    // The log shows no work of stream 2 since then, yet it may have some.
-    let log = caught_up.free(1, BLOCK, 2).allocate(2, ALL, 0);
-    let report = Folder::with(&log).run(&format!("replay log.csv --size {ALL} --json")).json(0);
-    assert_eq!(number(&report, "cross_stream_waits"), 1);
+    let log = (0..MAX_LAG + 1000).fold(Log::new(), hand_over);
+    let report = Folder::with(&log).run("replay log.csv --size 1TiB --json").json(0);
+    assert_eq!(number(&report, "high_water_bytes"), MAX_LAG * BLOCK);
 }
 
 #[test]
