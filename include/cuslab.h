@@ -224,8 +224,8 @@ cuslab_result cuslab_shutdown(const struct cuslab_pool *pool);
 // `released_bytes` may be NULL.
 cuslab_result cuslab_trim(const struct cuslab_pool *pool, size_t *released_bytes);
 
-// Verifies the pool's books. With "checking=1" it also waits for the device, and reports writes
-// out of bounds or after a free.
+// Verifies the pool's books. With "checking=1" it also reports writes out of bounds or after a
+// free. Synchronise your streams first.
 cuslab_result cuslab_check(const struct cuslab_pool *pool);
 
 // Reads the device pool's figures. It never waits for the GPU.

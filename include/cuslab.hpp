@@ -93,7 +93,8 @@ class memory_resource {
     }
   }
 
-  // Memory that any stream may use at once. It waits for the legacy default stream.
+  // Memory that any stream may use at once. It waits for the legacy default stream, so the pool's
+  // device must be current.
   [[nodiscard]] void* allocate_sync(std::size_t bytes,
                                     std::size_t alignment = default_alignment) const {
     void* pointer = allocate(cudaStreamLegacy, bytes, alignment);

@@ -65,7 +65,7 @@ impl<B: Movable + ?Sized> Movable for Box<B> {
 
 impl Stream {
     /// Slides the lent buffers together with copies queued on this stream, so that the free memory
-    /// between them joins up. It does not block. Call it between a job's phases.
+    /// between them joins up. It blocks only in the checking mode. Call it between a job's phases.
     ///
     /// With the tight fit, one slab, and every live buffer lent and movable, any request up to the
     /// free bytes less 1% of the slab then succeeds. A buffer stays put if its

@@ -69,7 +69,7 @@ impl<T: Pod> Spillable<T> {
         let Place::Device(buffer) = &self.place else { return Ok(false) };
         // A captured copy would not run, and the data would be lost.
         let stream = buffer.stream();
-        let _work = stream.lane.begin_live_work("spilling")?;
+        drop(stream.lane.begin_live_work("spilling")?);
         self.align = buffer.allocation().alignment();
         self.place = Place::Host(stream.to_host(buffer)?);
         Ok(true)
@@ -116,7 +116,7 @@ impl<T: Pod> Spillable<T> {
         make_room: impl FnMut(&OutOfMemory) -> Result<bool>,
     ) -> Result<&mut Buffer<T>> {
         if let Place::Host(spilled) = &self.place {
-            let _work = stream.lane.begin_live_work("restoring a spilled buffer")?;
+            drop(stream.lane.begin_live_work("restoring a spilled buffer")?);
             let request = stream.request(spilled.len()).align(self.align);
             self.place = Place::Device(request.on_out_of_memory(make_room).copy_of(spilled)?);
         }

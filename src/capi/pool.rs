@@ -87,8 +87,8 @@ pub extern "C" fn cuslab_trim(
     })
 }
 
-/// Verifies the pool's books. With "checking=1" it also waits for the device, and reports writes
-/// out of bounds or after a free.
+/// Verifies the pool's books. With "checking=1" it also reports writes out of bounds or after a
+/// free. Synchronise your streams first.
 #[unsafe(no_mangle)]
 pub extern "C" fn cuslab_check(pool: Option<&cuslab_pool>) -> cuslab_result {
     guarded(|| Ok(required(pool, "pool")?.0.check()?))

@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::streams::Fences;
 
 /// A block moves in copies as long as the gap, so a gap below this share of it is left. Gaps left
-/// for the other reason, being small, get this share of the pool. Together that is under 1%.
+/// for the other reason, being small, get this share of all used bytes. Together that is under 1%.
 const SHARE: u64 = 256;
 const SMALL_GAP: u64 = 1 << 20;
 
@@ -79,15 +79,16 @@ impl Engine {
         self.learn_progress()?;
 
         let _resize = self.resize.lock();
-        let (mut stretches, mut fences, total) = self.with_books(|books| {
+        let (mut stretches, mut fences, used) = self.with_books(|books| {
             let (stretches, fences) = books.take_stretches(lane, lent);
-            (stretches, fences, books.reserve.slabs.total())
+            (stretches, fences, books.used())
         });
         let waited = fences.hold_back(&lane.timeline);
         if waited.is_ok() {
             fences = Fences::default();
         }
-        let mut spare = total / SHARE;
+        // A share of the slab would make placement depend on the slab's size.
+        let mut spare = used / SHARE;
         let slide = |stretch: &mut Stretch<'_>| self.slide(&work, stretch, &mut spare, &mut done);
         let outcome = waited.and_then(|()| stretches.iter_mut().try_for_each(slide));
 

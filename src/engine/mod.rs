@@ -1,8 +1,8 @@
 //! Slabs and locks: one engine serves device memory, and another pinned host memory.
 //!
 //! Each stream has a lane with its own free memory behind its own lock. The centre holds the rest.
-//! Locks are taken in the order `resize`, centre, lanes by age. Under the last two the engine only
-//! does bookkeeping: what a block must wait for is queued once they are released.
+//! Locks are taken in the order `resize`, centre, lanes by age. Nothing waits under the last two:
+//! what a block must wait for is queued once they are released.
 
 mod allocation;
 mod capture;

@@ -211,7 +211,8 @@ impl Pool {
     ///
     /// In the [checking mode](Config::checking) it first **blocks the host** until the pool's streams
     /// are idle, examines the guards of live buffers and the poison in freed ones, and fails with all
-    /// the damage found since the last call.
+    /// the damage found since the last call: up to 100 findings in freed buffers. Synchronise raw
+    /// streams yourself first.
     pub fn check(&self) -> Result<()> {
         let mut damage = Vec::new();
         for engine in self.engine()?.with_host() {

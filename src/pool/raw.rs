@@ -258,8 +258,9 @@ impl Pool {
         Ok(Stream { lane })
     }
 
-    /// Keeps every block that is freed from now on out of use until the guard is dropped, for work
-    /// in flight that the pool can't see. Drop the guard once that work has finished.
+    /// Keeps the block of every buffer that is dropped from now on out of use until the guard is
+    /// dropped, for work in flight that the pool can't see. Drop the guard once that work has
+    /// finished. A capture still reuses its own temporaries.
     pub fn hold_frees(&self) -> Result<FreeHold> {
         Ok(FreeHold(self.engine()?.with_host().map(Engine::hold).collect()))
     }

@@ -125,6 +125,24 @@ fn a_run_repeats_in_any_slab_as_large_as_its_high_water_mark(rig: &Rig) -> Outco
 }
 
 #[apply(default_fit!)]
+fn a_run_repeats_with_a_compaction_in_it(rig: &Rig) -> Outcome {
+    let mark_in = |bytes| -> Outcome<usize> {
+        let pool = Pool::initialize(rig.config(bytes))?;
+        let (gap, mut lent) = (pool.allocate::<u8>(64 * KIB)?, pool.allocate::<u8>(MIB)?);
+        let last = pool.allocate::<u8>(64 * KIB)?;
+        drop(gap);
+        pool.default_stream().compact(&mut [&mut lent])?;
+        let _small = pool.allocate::<u8>(64 * KIB)?;
+        drop((lent, last));
+        let _large = pool.allocate::<u8>(MIB + 64 * KIB)?;
+        Ok(pool.status().high_water_bytes)
+    };
+    let mark = mark_in(256 * MIB)?;
+    assert_eq!(mark_in(mark)?, mark);
+    Ok(())
+}
+
+#[apply(default_fit!)]
 fn the_mark_of_a_run_in_a_slab_that_barely_held_it_is_as_good(rig: &Rig) -> Outcome {
     let mark_in = |bytes| -> Outcome<usize> {
         let pool = Pool::initialize(rig.config(bytes))?;
