@@ -9,35 +9,79 @@ use std::ops::{Index, IndexMut, Range};
 pub(crate) struct RunId(pub(super) u32);
 
 impl RunId {
-    /// The node that closes the list into a ring. In a tree it means "no child".
+    /// No run. Its node has no length and is in no list, and its links may be scribbled on.
     pub(super) const NONE: Self = Self(0);
+    /// The node that closes the list into a ring.
+    pub(super) const EDGE: Self = Self(1);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
     Free,
-    Used,
+    /// Taken when the heap's clock read `born`.
+    Used {
+        born: u32,
+    },
     /// Another heap's memory, or none at all.
     Absent,
-    /// Only [`RunId::NONE`].
+    /// Only [`RunId::EDGE`].
     Edge,
 }
 
+/// Two fit in a cache line.
 #[derive(Clone, Copy, Debug)]
+#[repr(align(32))]
 pub(super) struct Node {
     pub start: u64,
     pub len: u64,
     pub before: RunId,
     /// For a recycled node, the next recycled one.
     pub after: RunId,
-    /// Its two neighbours in a bin's list, or children in its treap; meaningful only while this one is in a bin.
+    /// For a free run, its two neighbours in a bin's list, or children in its treap. Any other run
+    /// has its [`State`] here.
     pub links: [RunId; 2],
-    /// The heap's clock when this run was taken; meaningful only while it is used.
-    pub born: u32,
-    pub state: State,
+}
+
+/// Second links that name no node.
+const USED: u32 = u32::MAX;
+const ABSENT: u32 = u32::MAX - 1;
+const EDGE: u32 = u32::MAX - 2;
+
+impl State {
+    #[inline(always)]
+    fn as_links(self) -> [RunId; 2] {
+        match self {
+            Self::Free => [0, 0],
+            Self::Used { born } => [born, USED],
+            Self::Absent => [0, ABSENT],
+            Self::Edge => [0, EDGE],
+        }
+        .map(RunId)
+    }
 }
 
 impl Node {
+    #[inline(always)]
+    pub fn state(&self) -> State {
+        match self.links[1].0 {
+            USED => State::Used { born: self.links[0].0 },
+            ABSENT => State::Absent,
+            EDGE => State::Edge,
+            _ => State::Free,
+        }
+    }
+
+    /// The run must not be in a bin.
+    #[inline(always)]
+    pub fn set_state(&mut self, state: State) {
+        self.links = state.as_links();
+    }
+
+    #[inline(always)]
+    pub fn is_free(&self) -> bool {
+        self.links[1].0 < EDGE
+    }
+
     #[inline]
     pub fn end(&self) -> u64 {
         self.start + self.len
@@ -56,17 +100,19 @@ pub(super) struct Nodes {
 impl Nodes {
     /// A list of one absent run that covers every offset, and that run.
     pub fn new() -> (Self, RunId) {
-        let all = RunId(1);
-        let ring = |len, other, state| Node {
+        let all = RunId(2);
+        let ring = |len, other, state: State| Node {
             start: 0,
             len,
             before: other,
             after: other,
-            links: [RunId::NONE; 2],
-            born: 0,
-            state,
+            links: state.as_links(),
         };
-        let nodes = vec![ring(0, all, State::Edge), ring(u64::MAX, RunId::NONE, State::Absent)];
+        let nodes = vec![
+            ring(0, RunId::NONE, State::Edge),
+            ring(0, all, State::Edge),
+            ring(u64::MAX, RunId::EDGE, State::Absent),
+        ];
         (Self { nodes, recycled: RunId::NONE }, all)
     }
 
@@ -105,8 +151,8 @@ impl Nodes {
     }
 
     pub fn in_address_order(&self) -> impl Iterator<Item = RunId> {
-        std::iter::successors(Some(self[RunId::NONE].after), |&id| Some(self[id].after))
-            .take_while(|&id| id != RunId::NONE)
+        std::iter::successors(Some(self[RunId::EDGE].after), |&id| Some(self[id].after))
+            .take_while(|&id| id != RunId::EDGE)
     }
 
     #[inline(always)]
@@ -122,11 +168,12 @@ impl Nodes {
     #[cold]
     fn add_spare(&mut self) {
         let count = self.nodes.len();
+        assert!(count < EDGE as usize, "runs are numbered in 32 bits");
         if count == self.nodes.capacity() {
             // Doubling would leave up to half of the bookkeeping unused.
             self.nodes.reserve_exact(count / 4 + 16);
         }
-        self.recycled = RunId(u32::try_from(count).expect("fewer than 2^32 runs"));
+        self.recycled = RunId(count as u32);
         self.nodes.push(Node { after: RunId::NONE, ..self.nodes[0] });
     }
 }

@@ -71,8 +71,7 @@ impl Runs {
             }
         };
         self.clock = self.clock.wrapping_add(1);
-        let node = &mut self.nodes[taken];
-        (node.state, node.born) = (State::Used, self.clock);
+        self.nodes[taken].set_state(State::Used { born: self.clock });
         taken
     }
 
@@ -80,8 +79,8 @@ impl Runs {
     /// neighbour, with which it is likelier to coalesce soon.
     #[inline(always)]
     fn cut_beside_younger(&mut self, run: RunId, len: u64) -> RunId {
-        let age = |id: RunId| match self.nodes[id].state {
-            State::Used => self.clock.wrapping_sub(self.nodes[id].born),
+        let age = |id: RunId| match self.nodes[id].state() {
+            State::Used { born } => self.clock.wrapping_sub(born),
             State::Edge => 0,
             State::Absent | State::Free => u32::MAX,
         };
@@ -109,18 +108,18 @@ impl Runs {
             return self.free_as_buddies(id);
         }
         let (before, after) = (self.nodes[id].before, self.nodes[id].after);
-        if self.nodes[before].state == State::Free {
+        if self.nodes[before].is_free() {
             self.bins.remove(&mut self.nodes, before);
             self.nodes.absorb(id, before);
         }
-        if self.nodes[after].state == State::Free {
+        if self.nodes[after].is_free() {
             if after == self.top {
                 return self.nodes.absorb(after, id);
             }
             self.bins.remove(&mut self.nodes, after);
             self.nodes.absorb(id, after);
         }
-        self.nodes[id].state = State::Free;
+        self.nodes[id].set_state(State::Free);
         if self.nodes[id].end() == self.frontier {
             self.top = id;
         } else {
@@ -145,13 +144,13 @@ impl Runs {
         loop {
             let node = self.nodes[id];
             let buddy = if node.start & node.len == 0 { node.after } else { node.before };
-            if self.nodes[buddy].state != State::Free || self.nodes[buddy].len != node.len {
+            if !self.nodes[buddy].is_free() || self.nodes[buddy].len != node.len {
                 break;
             }
             self.bins.remove(&mut self.nodes, buddy);
             self.nodes.absorb(id, buddy);
         }
-        self.nodes[id].state = State::Free;
+        self.nodes[id].set_state(State::Free);
         self.bins.insert(&mut self.nodes, id);
     }
 
@@ -172,7 +171,7 @@ impl Runs {
         if range.end < end {
             self.absent.insert(range.end, self.nodes.split_back(id, end - range.end));
         }
-        (self.nodes[id].state, self.nodes[id].born) = (State::Used, self.clock);
+        self.nodes[id].set_state(State::Used { born: self.clock });
         if self.fit == Fit::Tight && range.end > self.frontier {
             self.frontier = range.end;
             if let Some(top) = self.top() {
@@ -186,12 +185,12 @@ impl Runs {
     /// Gives up a run, free or used.
     pub fn evict(&mut self, id: RunId) -> Range<u64> {
         let range = self.range(id);
-        if self.nodes[id].state == State::Free {
+        if self.nodes[id].is_free() {
             self.unlist(id);
         }
-        self.nodes[id].state = State::Absent;
+        self.nodes[id].set_state(State::Absent);
         for neighbour in [self.nodes[id].before, self.nodes[id].after] {
-            if self.nodes[neighbour].state == State::Absent {
+            if self.nodes[neighbour].state() == State::Absent {
                 self.absent.remove(&self.nodes[neighbour].start);
                 self.nodes.absorb(id, neighbour);
             }
@@ -222,25 +221,25 @@ impl Runs {
     pub fn check(&self) -> Result<Vec<(Range<u64>, bool)>, &'static str> {
         let require = |holds: bool, broken| if holds { Ok(()) } else { Err(broken) };
         let (mut held, mut free, mut absent) = (Vec::new(), Vec::new(), 0);
-        let mut previous = RunId::NONE;
+        let mut previous = RunId::EDGE;
         for id in self.nodes.in_address_order() {
             let (node, before) = (self.nodes[id], self.nodes[previous]);
             let tiles = node.before == previous && node.start == before.end() && node.len > 0;
             require(tiles, "runs do not tile the offsets")?;
-            let joinable = before.state == node.state
-                && match (node.state, self.fit) {
+            let joinable = before.state() == node.state()
+                && match (node.state(), self.fit) {
                     (State::Absent, _) | (State::Free, Fit::Tight) => true,
                     (State::Free, _) => before.len == node.len && node.start & node.len != 0,
                     _ => false,
                 };
             require(!joinable, "neighbours were not coalesced")?;
-            if node.state == State::Absent {
+            if node.state() == State::Absent {
                 require(self.absent.get(&node.start) == Some(&id), "an absent run is not listed")?;
                 absent += 1;
             } else {
-                held.push((node.range(), node.state == State::Free));
+                held.push((node.range(), node.is_free()));
             }
-            if node.state == State::Free {
+            if node.is_free() {
                 let aligned = leading_block(node.start, node.len) == node.len;
                 require(self.fit == Fit::Tight || aligned, "a free run is no buddy block")?;
                 require((node.end() == self.frontier) == (id == self.top), "the top is wrong")?;

@@ -68,6 +68,17 @@ impl Lease {
         give_back(self.lane, self.block, self.address, self.bytes);
     }
 
+    /// Frees the block, which rejoins its heap once these fences have passed.
+    pub fn free_after(self, fences: Fences) {
+        let Self { lane, block, bytes, .. } = self;
+        lane.drop_after(|state| {
+            if let Some(block) = block {
+                state.count_free(bytes, length(&state.stock.heap.range(block)));
+                state.stock.recycle_after(block, fences);
+            }
+        });
+    }
+
     pub fn empty(lane: &LaneRef) -> Self {
         Self { lane: lane.clone(), block: None, address: 0, bytes: 0 }
     }
@@ -163,9 +174,7 @@ fn give_back(lane: LaneRef, block: Option<Block>, address: u64, bytes: usize) {
             let heap = &mut state.stock.heap;
             let start = state.bases.offset(address).unwrap_or_else(|| heap.range(block).start);
             heap.recycle(block, start..start + len);
-            state.tally.used -= len;
-            state.tally.requested -= bytes as u64;
-            state.tally.live -= 1;
+            state.count_free(bytes, len);
         }
     });
 }
@@ -178,13 +187,8 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub fn free_after(self, mut fences: Fences) {
-        fences.forget_passed();
-        // As the fast path does, or a log's replay would place its blocks differently from the run.
-        self.end(|state, block| match fences.is_empty() {
-            true => state.stock.heap.recycle(block, state.stock.heap.range(block)),
-            false => _ = state.stock.park(block, fences),
-        });
+    pub fn free_after(self, fences: Fences) {
+        self.end(|state, block| state.stock.recycle_after(block, fences));
     }
 
     /// Takes the block off the lane's accounts, for `dispose` to do with as it will.
@@ -219,6 +223,13 @@ impl Held {
 }
 
 impl LaneState {
+    #[inline(always)]
+    fn count_free(&mut self, bytes: usize, len: u64) {
+        self.tally.used -= len;
+        self.tally.requested -= bytes as u64;
+        self.tally.live -= 1;
+    }
+
     #[inline(always)]
     fn count_allocation(&mut self, bytes: usize, len: u64) {
         let tally = &mut self.tally;

@@ -55,6 +55,11 @@ impl Record {
         self.flags.fetch_or(flag as u8, Relaxed);
     }
 
+    /// Whether it says nothing but which streams have used the buffer.
+    pub fn is_plain(&self) -> bool {
+        self.flags.load(Relaxed) == 0 && self.stream.is_none()
+    }
+
     pub fn clear(&self, flag: Flag) {
         self.flags.fetch_and(!(flag as u8), Relaxed);
     }

@@ -20,7 +20,13 @@ pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, explicit: bool)
     if lease.block.is_none() {
         return Ok(());
     }
-    let record = record.unwrap_or_else(|| Record::new(&lease.lane.timeline, None));
+    let mut record = record.unwrap_or_else(|| Record::new(&lease.lane.timeline, None));
+    // A buffer that merely crossed streams needs one visit to its lane, whose thread may be busy there.
+    if lease.lane.is_plain() && record.is_plain() && Arc::get_mut(&mut record).is_some() {
+        let fences = record.last_uses(&lease.lane);
+        lease.free_after(fences);
+        return Ok(());
+    }
     let stream = record.stream.as_ref().unwrap_or(&lease.lane);
     let origin = lease.lane.engine.instruments.remove_buffer(&lease, stream);
     // Once `remains` is set, whoever shares the record may take the lease, so look at it first.

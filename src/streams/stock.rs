@@ -61,6 +61,17 @@ impl Stock {
         }
     }
 
+    /// As `free_after`, for a buffer's block. With nothing to wait for it goes where the fast path
+    /// would put it, or a log's replay would place its blocks differently from the run.
+    pub fn recycle_after(&mut self, block: Block, mut fences: Fences) {
+        fences.forget_passed();
+        if fences.is_empty() {
+            self.heap.recycle(block, self.heap.range(block));
+        } else {
+            self.park(block, fences);
+        }
+    }
+
     /// Lists a block as waiting. With no fence, it waits until it is taken back.
     pub fn park(&mut self, block: Block, fences: Fences) -> Ticket {
         let watched = fences.iter().next().map(|fence| (fence.timeline.id(), fence.number));
