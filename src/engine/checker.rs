@@ -11,6 +11,7 @@ use std::sync::{Arc, OnceLock};
 use super::Engine;
 use super::allocation::Allocation;
 use super::instruments::{Entry, Origin};
+use super::lane::Lane;
 use super::lease::{Held, length};
 use super::record::Record;
 use super::work::Work;
@@ -40,6 +41,8 @@ struct Files {
     detained: VecDeque<Detained>,
     /// Damage in freed blocks, which waits for the next `check`.
     findings: Vec<Corruption>,
+    /// The last work of streams that are gone, which may still be moving guards.
+    departed: Fences,
     /// Once the pool's last handle is gone, nobody would end a detention.
     closed: bool,
 }
@@ -198,6 +201,7 @@ impl Engine {
         let mut queued = Fences::default();
         self.centre.lock().lanes.iter().for_each(|lane| queued.add(Fence::now(&lane.timeline)));
         self.spare_stream.get().inspect(|spare| queued.add(Fence::now(spare)));
+        queued.merge(&files.lock().departed);
         queued.block()?;
         self.examine_all_freed();
         let mut found = Vec::new();
@@ -208,6 +212,18 @@ impl Engine {
         }
         found.append(&mut files.lock().findings);
         Ok(found)
+    }
+
+    /// Called before a lane leaves the engine's list.
+    pub(super) fn note_departure(&self, lane: &Lane) {
+        if let Some(Checker { files, .. }) = &self.instruments.checker {
+            let earlier = files.lock().departed.clone();
+            // A failure only leaves them listed.
+            let _ = earlier.poll();
+            let listed = &mut files.lock().departed;
+            listed.forget_passed();
+            listed.add(Fence::now(&lane.timeline));
+        }
     }
 
     /// Called when the pool's last handle goes.

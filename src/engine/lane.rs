@@ -172,6 +172,7 @@ impl Drop for LaneRef {
 #[cold]
 fn retire(lane: Arc<Lane>) {
     lane.timeline.close();
+    lane.engine.note_departure(&lane);
     let centre = &mut *lane.engine.centre.lock();
     let mut state = lane.lock();
     centre.reserve.counters.allocations += state.tally.allocations;

@@ -179,3 +179,12 @@ fn a_capture_on_another_device_does_not_hinder_a_check(rig: &Rig) -> Outcome {
     elsewhere.default_stream().capture(|| pool.check())?;
     Ok(())
 }
+
+#[apply(default_fit!)]
+fn a_check_waits_for_a_compaction_on_a_stream_that_is_gone(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(MIB).checking(true));
+    let (gap, mut lent) = (pool.allocate::<u8>(64 * KIB)?, pool.allocate::<u8>(1000)?);
+    drop(gap);
+    assert_eq!(pool.new_stream()?.compact(&mut [&mut lent])?.moved_buffers, 1);
+    Ok(pool.check()?)
+}
