@@ -83,7 +83,10 @@ def trim(device: int | None = None) -> int:
 
 
 def check(device: int | None = None) -> None:
-    """Verifies the pool's books, and with `checking=True` raises `Error` for any stray write."""
+    """Verifies the pool's books, and with `checking=True` raises `Error` for any stray write.
+
+    Synchronise the framework's streams first.
+    """
     raise_if_failed(library.cuslab_check(pool_of(device)))
 
 

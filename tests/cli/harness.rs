@@ -10,8 +10,14 @@ use tempfile::TempDir;
 
 pub const MIB: u64 = 1 << 20;
 
+/// Found from the working directory, which cargo and a packed folder's `run` both set.
 pub fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+    std::path::absolute(Path::new("tests/data").join(name)).unwrap()
+}
+
+/// The command in a packed folder, or else the one that cargo built.
+fn program() -> PathBuf {
+    Path::new("bin/cuslab").canonicalize().unwrap_or_else(|_| env!("CARGO_BIN_EXE_cuslab").into())
 }
 
 /// The files of a folder in tests/data, but for its README.
@@ -106,7 +112,7 @@ impl Folder {
 
     /// `line` is split at spaces. The command sees no `CUSLAB_*` variable.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cuslab"));
+        let mut command = Command::new(program());
         command.args(line.split_whitespace()).current_dir(&self.0);
         for (name, _) in std::env::vars_os() {
             if name.to_string_lossy().starts_with("CUSLAB_") {
