@@ -195,6 +195,8 @@ impl Engine {
         let Some(Checker { files, .. }) = &self.instruments.checker else { return Ok(Vec::new()) };
         // A buffer that another thread frees meanwhile must stay as it is until it has been read.
         let _hold = self.hold();
+        // The hold stops later compactions, and this waits for one that has begun.
+        drop(self.resize.lock());
         let mut entries = self.instruments.entries();
         entries.sort_by_key(|entry| entry.data.start);
         // Not a wait for the whole context, which would break any capture.
@@ -207,7 +209,7 @@ impl Engine {
         let mut found = Vec::new();
         for entry in &entries {
             let damage = self.examine_guards(entry)?;
-            // Another thread may have moved or shrunk the buffer meanwhile.
+            // Another thread may have shrunk the buffer meanwhile.
             found.extend(damage.into_iter().filter(|_| self.instruments.is_listed(entry)));
         }
         found.append(&mut files.lock().findings);

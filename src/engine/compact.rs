@@ -71,7 +71,7 @@ impl Engine {
             return Err(Error::ForeignBuffer);
         }
         let mut done = Compaction::default();
-        if self.pass_through || self.is_held() {
+        if self.pass_through {
             return Ok(done);
         }
         lent.retain(|allocation| allocation.is_movable());
@@ -79,6 +79,9 @@ impl Engine {
         self.learn_progress()?;
 
         let _resize = self.resize.lock();
+        if self.is_held() {
+            return Ok(done);
+        }
         let (mut stretches, mut fences, used) = self.with_books(|books| {
             let (stretches, fences) = books.take_stretches(lane, lent);
             (stretches, fences, books.used())
