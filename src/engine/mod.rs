@@ -60,7 +60,7 @@ pub(crate) struct Engine {
     instruments: Instruments,
     /// Stands for any stream that used a buffer behind an adapter's back.
     unknown_stream: Arc<Timeline>,
-    /// For wipes and checks that can't go on the buffer's own stream. Made on first need.
+    /// For wipes, guards and poison that can't go on the buffer's own stream. Made on first need.
     spare_stream: OnceLock<Arc<Timeline>>,
     centre: Mutex<Centre>,
     /// Held while memory is out of every stock: in growth, trimming and compaction. Only a request
