@@ -3,6 +3,8 @@
 
 mod cg;
 mod device;
+#[path = "kernels/loader.rs"]
+mod loader;
 
 use anyhow::Result;
 use cuslab::Pool;

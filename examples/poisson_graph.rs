@@ -4,6 +4,8 @@
 
 mod cg;
 mod device;
+#[path = "kernels/loader.rs"]
+mod loader;
 
 use anyhow::{Result, ensure};
 use cuslab::{Buffer, Pool};

@@ -12,6 +12,8 @@ mod he {
     pub mod ring;
     pub mod workload;
 }
+#[path = "../../examples/kernels/loader.rs"]
+mod loader;
 mod peer;
 mod peer_cg;
 mod peer_he;

@@ -3,9 +3,10 @@
 use std::iter::zip;
 
 use cudarc::driver::LaunchConfig;
-use cudarc::nvrtc::Ptx;
-use cuslab::simulation::{HostKernel, KernelArgs};
+use cuslab::simulation::KernelArgs;
 use cuslab::{Buffer, Kernel, Pool, Result, Slice, Stream};
+
+use crate::loader::Loader;
 
 pub const PTX: &str = include_str!("../kernels/cg.ptx");
 
@@ -28,20 +29,13 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn load(pool: &Pool) -> Result<Self> {
-        let gpu = pool.context().ok();
-        let module = gpu.map(|context| context.load_module(Ptx::from_src(PTX))).transpose()?;
-        let load = |name, twin: fn(&mut KernelArgs)| -> Result<Box<dyn Kernel>> {
-            Ok(match &module {
-                Some(module) => Box::new(module.load_function(name)?),
-                None => Box::new(HostKernel::new(twin)),
-            })
-        };
+        let loader = Loader::new(pool, PTX)?;
         Ok(Self {
-            laplacian: load("laplacian", laplacian)?,
-            partial_dots: load("partial_dots", partial_dots)?,
-            sum: load("sum", sum)?,
-            advance: load("advance", advance)?,
-            turn: load("turn", turn)?,
+            laplacian: loader.load("laplacian", laplacian)?,
+            partial_dots: loader.load("partial_dots", partial_dots)?,
+            sum: loader.load("sum", sum)?,
+            advance: loader.load("advance", advance)?,
+            turn: loader.load("turn", turn)?,
         })
     }
 

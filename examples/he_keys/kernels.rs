@@ -3,11 +3,11 @@
 use std::iter::zip;
 
 use cudarc::driver::LaunchConfig;
-use cudarc::nvrtc::Ptx;
-use cuslab::simulation::{HostKernel, KernelArgs};
+use cuslab::simulation::KernelArgs;
 use cuslab::{Kernel, Pool, Result};
 
 use super::modular::mul;
+use crate::loader::Loader;
 
 pub const PTX: &str = include_str!("../kernels/rns.ptx");
 
@@ -26,19 +26,12 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn load(pool: &Pool) -> Result<Self> {
-        let gpu = pool.context().ok();
-        let module = gpu.map(|context| context.load_module(Ptx::from_src(PTX))).transpose()?;
-        let load = |name, twin: fn(&mut KernelArgs)| -> Result<Box<dyn Kernel>> {
-            Ok(match &module {
-                Some(module) => Box::new(module.load_function(name)?),
-                None => Box::new(HostKernel::new(twin)),
-            })
-        };
+        let loader = Loader::new(pool, PTX)?;
         Ok(Self {
-            forward_stage: load("forward_stage", forward_stage)?,
-            inverse_stage: load("inverse_stage", inverse_stage)?,
-            pointwise: load("pointwise", pointwise)?,
-            rescale: load("rescale", rescale)?,
+            forward_stage: loader.load("forward_stage", forward_stage)?,
+            inverse_stage: loader.load("inverse_stage", inverse_stage)?,
+            pointwise: loader.load("pointwise", pointwise)?,
+            rescale: loader.load("rescale", rescale)?,
         })
     }
 }

@@ -6,6 +6,8 @@
 mod device;
 mod job;
 mod kernels;
+#[path = "../kernels/loader.rs"]
+mod loader;
 mod modular;
 mod reference;
 mod ring;
