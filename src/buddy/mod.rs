@@ -28,11 +28,25 @@ use tree::ROOT_ORDER;
 
 pub(crate) const ROOT_BYTES: u64 = GRAIN << ROOT_ORDER;
 
+#[inline(always)]
+pub(crate) fn length(range: &Range<u64>) -> u64 {
+    range.end - range.start
+}
+
 /// Memory taken from a heap, meaningful to that heap alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Block {
     Run(RunId),
     Buddy { root: RootId, first: u8, grains: u8 },
+}
+
+impl Block {
+    pub fn root(self) -> Option<RootId> {
+        match self {
+            Self::Run(_) => None,
+            Self::Buddy { root, .. } => Some(root),
+        }
+    }
 }
 
 /// What a heap holds, for a self-check.
@@ -88,7 +102,7 @@ impl Heap {
     #[inline(always)]
     pub fn recycle(&mut self, block: Block, range: Range<u64>) {
         debug_assert_eq!(self.range(block), range);
-        if !self.recent.push(block, range.start, range.end - range.start) {
+        if !self.recent.push(block, range.start, length(&range)) {
             self.free(block);
         }
     }
@@ -259,7 +273,7 @@ impl Heap {
     pub fn small_free_blocks(&self) -> (usize, u64) {
         let each = self.roots.not_full().map(|root| self.roots.get(root).tree.free_blocks());
         let recent = self.recent.blocks().map(|block| self.range(block));
-        let each = each.chain(recent.map(|range| (1, (range.end - range.start) / GRAIN)));
+        let each = each.chain(recent.map(|range| (1, length(&range) / GRAIN)));
         each.fold((0, 0), |sum, (blocks, grains)| (sum.0 + blocks, sum.1 + grains * GRAIN))
     }
 
@@ -269,7 +283,7 @@ impl Heap {
             return Err("a root's bitmaps or lists are wrong");
         }
         let held = self.runs.check()?;
-        let used = held.iter().filter(|(_, free)| !free).map(|(run, _)| run.end - run.start);
+        let used = held.iter().filter(|(_, free)| !free).map(|(run, _)| length(run));
         let used_bytes =
             used.sum::<u64>().checked_sub(self.small_free_blocks().1).ok_or("a root has no run")?;
         Ok(Holdings { ranges: held.into_iter().map(|(run, _)| run).collect(), used_bytes })

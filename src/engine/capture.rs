@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::allocation::Allocation;
 use super::lane::{Lane, LaneRef};
-use super::lease::{Lease, Need, length};
+use super::lease::{Lease, Need};
 use super::record::{Flag, Record};
 use super::work::CAPTURING;
-use crate::buddy::GRAIN;
+use crate::buddy::{GRAIN, length};
 use crate::driver::{Access, RawGraph, RawStream};
 use crate::error::{Error, Result};
 use crate::streams::Uses;

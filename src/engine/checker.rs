@@ -12,9 +12,10 @@ use super::Engine;
 use super::allocation::Allocation;
 use super::instruments::{Entry, Origin};
 use super::lane::Lane;
-use super::lease::{Held, length};
+use super::lease::Held;
 use super::record::Record;
 use super::work::Work;
+use crate::buddy::length;
 use crate::driver::{OwnedStream, RawStream, Transfer};
 use crate::error::{Corruption, Damage, Error, Result};
 use crate::streams::{Fence, Fences, Uses};
@@ -161,7 +162,7 @@ impl Engine {
         std::iter::from_fn(oldest).for_each(|detained| self.examine_freed(detained));
     }
 
-    fn examine_freed(&self, Detained { held, entry, mut last_uses }: Detained) {
+    fn examine_freed(&self, Detained { held, entry, last_uses }: Detained) {
         let examine = || -> Result<Vec<Corruption>> {
             last_uses.block()?;
             let mut found = self.examine_guards(&entry)?;
@@ -185,7 +186,6 @@ impl Engine {
         if self.pass_through {
             let _ = self.return_to_driver(held, last_uses);
         } else {
-            last_uses.forget_passed();
             held.free_after(last_uses);
         }
     }

@@ -9,11 +9,10 @@ use std::sync::Arc;
 
 use super::allocation::Allocation;
 use super::lane::LaneRef;
-use super::lease::length;
 use super::record::Flag;
 use super::work::Work;
 use super::{Books, Engine};
-use crate::buddy::{Fit, GRAIN};
+use crate::buddy::{Fit, GRAIN, length};
 use crate::driver::{Access, Pattern, Transfer};
 use crate::error::{Error, Result};
 use crate::streams::Fences;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::checker::Checker;
 use super::lane::Lane;
 use super::lease::Lease;
-use crate::buddy::GRAIN;
+use crate::buddy::{GRAIN, length};
 use crate::config::Config;
 use crate::driver::cuda::Cuda;
 use crate::driver::sanitizer::{HeapHandle, Sanitizer};
@@ -181,7 +181,7 @@ impl Instruments {
         let mut sums = HashMap::<Origin, (usize, u64)>::new();
         for Entry { origin, data, .. } in self.entries() {
             let sum = sums.entry(origin).or_default();
-            *sum = (sum.0 + (data.end - data.start) as usize, sum.1 + 1);
+            *sum = (sum.0 + length(&data) as usize, sum.1 + 1);
         }
         let mut holders: Vec<_> =
             sums.iter().map(|(origin, sum)| origin.holder(sum.0, sum.1)).collect();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Engine;
 use super::lane::{LaneRef, LaneState};
-use crate::buddy::{Block, Fit, GRAIN, ROOT_BYTES};
+use crate::buddy::{Block, Fit, GRAIN, ROOT_BYTES, length};
 use crate::streams::Fences;
 
 /// What a request takes from a heap.
@@ -125,7 +125,7 @@ impl Lease {
         let Some(block) = self.block else { return 0..0 };
         let range = state.stock.heap.range(block);
         let start = state.bases.address(range.start);
-        start..start + (range.end - range.start)
+        start..start + length(&range)
     }
 
     /// Shortens the buffer. Given the length that its block keeps, also frees the rest.
@@ -147,8 +147,7 @@ impl Lease {
     pub fn hold(self) -> Held {
         let mut state = self.lane.lock();
         let extent = self.extent_in(&state);
-        state.tally.live -= 1;
-        state.tally.requested -= self.bytes as u64;
+        state.count_free(self.bytes, 0);
         state.tally.held += length(&extent);
         drop(state);
         Held { lease: self, extent }
@@ -239,8 +238,4 @@ impl LaneState {
         tally.live += 1;
         tally.allocations += 1;
     }
-}
-
-pub(super) fn length(range: &Range<u64>) -> u64 {
-    range.end - range.start
 }

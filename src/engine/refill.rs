@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lane::{LaneRef, LaneState};
-use super::lease::{Lease, Need, length};
+use super::lease::{Lease, Need};
 use super::slabs::Slabs;
 use super::{Books, Engine, Reserve};
-use crate::buddy::{Block, Fit};
+use crate::buddy::{Block, Fit, length};
 use crate::driver::MemoryKind;
 use crate::error::{Error, Result};
 use crate::streams::{Fences, Pieces, Survey};

@@ -30,7 +30,7 @@ pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, explicit: bool)
     let stream = record.stream.as_ref().unwrap_or(&lease.lane);
     let origin = lease.lane.engine.instruments.remove_buffer(&lease, stream);
     // Once `remains` is set, whoever shares the record may take the lease, so look at it first.
-    let engine = lease.lane.detoured().then(|| lease.lane.engine.clone());
+    let engine = (!lease.lane.is_plain()).then(|| lease.lane.engine.clone());
     let capturing = stream.is_captured().then(|| stream.clone());
     if record.has(Flag::Exported) && capturing.is_none() && stream.may_be_in_foreign_capture() {
         record.set(Flag::Lost);
@@ -92,10 +92,6 @@ impl Lane {
     /// Work on this stream, if it is certain to be alive and can run it.
     pub(super) fn housekeeping(&self) -> Option<Work<'_>> {
         self.stream.as_ref().and_then(|_| self.begin_live_work("a fill").ok())
-    }
-
-    fn detoured(&self) -> bool {
-        !self.is_plain()
     }
 
     /// Such a capture may have recorded an exported address, for a graph whose life we can't see.

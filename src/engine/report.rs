@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::lane::Tally;
-use super::lease::{Need, length};
+use super::lease::Need;
 use super::{Books, Counters, Engine};
-use crate::buddy::{Fit, GRAIN};
+use crate::buddy::{Fit, GRAIN, length};
 use crate::driver::MemoryKind;
 use crate::error::{Error, OutOfMemory, Result, Shortage};
 use crate::status::Status;

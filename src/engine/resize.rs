@@ -1,5 +1,6 @@
 //! Getting slabs from the driver and giving them back.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::lane::LaneRef;
@@ -259,19 +260,15 @@ impl Engine {
 }
 
 impl Books<'_> {
-    fn empty_slabs(&mut self) -> Vec<Slab> {
-        self.survey(None).tidy();
-        let pieces = self.survey(None).all_pieces();
-        let slabs = pieces.stretches().map(|free| (self.reserve.slabs.at(free.start), free));
-        slabs.filter(|(slab, free)| slab.range() == *free).map(|(slab, _)| slab).collect()
-    }
-
     fn take_empty_slabs(&mut self, wanted: impl Fn(&Slab) -> bool) -> Vec<(Slab, Fences)> {
         self.bank_peak();
-        let slabs = self.empty_slabs().into_iter().filter(wanted);
+        let slabs: Vec<Slab> = self.reserve.slabs.iter().copied().filter(wanted).collect();
         let mut survey = self.survey(None);
+        survey.tidy();
         let pieces = survey.all_pieces();
-        slabs.map(|slab| (slab, survey.carve(&pieces, &slab.range(), 0))).collect()
+        let free: HashSet<_> = pieces.stretches().collect();
+        let empty = slabs.into_iter().filter(|slab| free.contains(&slab.range()));
+        empty.map(|slab| (slab, survey.carve(&pieces, &slab.range(), 0))).collect()
     }
 }
 

@@ -8,6 +8,7 @@ use super::Engine;
 use super::allocation::Allocation;
 use super::lane::Lane;
 use super::record::{Flag, Record};
+use crate::buddy::length;
 use crate::driver::{Access, Driver, MemoryKind, Pattern, RawStream};
 use crate::error::{Error, Result};
 use crate::streams::{Fence, Fences, Timeline, Uses};
@@ -236,7 +237,7 @@ impl Engine {
         let stream = timeline.stream().ok_or(Error::Inconsistent("the host is not a stream"))?;
         record.track(timeline, &Uses::ALL, Access::Write)?;
         for (range, byte) in fills.iter().filter(|(range, _)| !range.is_empty()) {
-            let count = (range.end - range.start) as usize;
+            let count = length(range) as usize;
             // SAFETY: the range is in the caller's block, and the write was just ordered and noted.
             unsafe { self.driver.fill(stream, range.start, Pattern::Byte(*byte), count) }?;
         }

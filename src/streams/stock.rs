@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use super::fence::{Fence, Fences};
-use crate::buddy::{Block, Fit, Heap};
+use crate::buddy::{Block, Fit, Heap, length};
 
 /// Names a waiting block. Tickets sort by the fence that is watched for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,14 +120,11 @@ impl Stock {
     /// The number of free blocks in the heap, and their bytes.
     pub fn ready(&self) -> (usize, u64) {
         let (mut blocks, mut bytes) = self.heap.small_free_blocks();
-        self.heap.for_each_free_run(|_, run| {
-            (blocks, bytes) = (blocks + 1, bytes + run.end - run.start)
-        });
+        self.heap.for_each_free_run(|_, run| (blocks, bytes) = (blocks + 1, bytes + length(&run)));
         (blocks, bytes)
     }
 
     pub(super) fn len(&self, block: Block) -> u64 {
-        let range = self.heap.range(block);
-        range.end - range.start
+        length(&self.heap.range(block))
     }
 }

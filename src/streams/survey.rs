@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::fence::{Fence, Fences};
 use super::stock::{Stock, Ticket};
 use super::timeline::{Delay, Timeline};
-use crate::buddy::{Block, ROOT_BYTES, RootId, RunId};
+use crate::buddy::{Block, ROOT_BYTES, RootId, RunId, length};
 
 pub(crate) struct Holding<'a> {
     pub stock: &'a mut Stock,
@@ -85,7 +85,7 @@ impl Pieces {
         [Delay::None, Delay::LikelyNone, Delay::Device, Delay::Host].into_iter().find_map(|delay| {
             let places = self
                 .stretches_within(delay)
-                .filter_map(|free| Some((free.end - free.start, place(&free)?)));
+                .filter_map(|free| Some((length(&free), place(&free)?)));
             places.min_by_key(|(len, _)| *len).map(|(_, place)| place)
         })
     }
@@ -98,6 +98,13 @@ struct Gap {
     holding: usize,
     root: RootId,
     tickets: Vec<Ticket>,
+}
+
+/// The blocks of one root that are free, but not yet to its bitmaps.
+#[derive(Default)]
+struct Unmerged {
+    waiting: Vec<Ticket>,
+    recent: Vec<Block>,
 }
 
 impl Survey<'_> {
@@ -167,7 +174,8 @@ impl Survey<'_> {
                 Block::Buddy { .. } => None,
             });
             pieces.extend(recent);
-            let unused = stock.heap.unused_root().map(|root| self.gap(at, root, Vec::new()));
+            let unused =
+                stock.heap.unused_root().map(|root| self.gap(at, root, Unmerged::default()));
             for gap in self.waiting_gaps(at).chain(unused).filter(|gap| gap.bytes == ROOT_BYTES) {
                 let (range, source) =
                     (stock.heap.root_range(gap.root), Source::Root(gap.root, gap.tickets));
@@ -191,7 +199,7 @@ impl Survey<'_> {
             for rest in rests.into_iter().filter(|rest| !rest.is_empty()) {
                 // Behind one fence, a hoard soon becomes idle. Left with a busy stream, it would cost
                 // a new wait for each block.
-                let is_hoard = rest.end - rest.start >= hoard && !self.is_asker(piece.holding);
+                let is_hoard = length(&rest) >= hoard && !self.is_asker(piece.holding);
                 let (keeper, fences) =
                     if is_hoard { (0, &with_owner) } else { (piece.holding, &own_fences) };
                 let stock = &mut self.holdings[keeper].stock;
@@ -239,8 +247,13 @@ impl Survey<'_> {
 
     fn gaps(&self) -> impl Iterator<Item = Gap> {
         let of_holding = |at: usize| {
-            let roomiest = self.holdings[at].stock.heap.roomiest_root();
-            self.waiting_gaps(at).chain(roomiest.map(|root| self.gap(at, root, Vec::new())))
+            let heap = &self.holdings[at].stock.heap;
+            let roomiest = heap.roomiest_root().map(|root| {
+                let recent =
+                    heap.recent_blocks().filter(|block| block.root() == Some(root)).collect();
+                self.gap(at, root, Unmerged { waiting: Vec::new(), recent })
+            });
+            self.waiting_gaps(at).chain(roomiest)
         };
         (0..self.holdings.len())
             .filter(|&at| self.holdings[at].lends)
@@ -249,26 +262,24 @@ impl Survey<'_> {
     }
 
     fn waiting_gaps(&self, at: usize) -> impl Iterator<Item = Gap> {
-        let mut by_root = BTreeMap::<RootId, Vec<Ticket>>::new();
+        let mut by_root = BTreeMap::<RootId, Unmerged>::new();
         for (&ticket, (block, _)) in &self.holdings[at].stock.waiting {
-            if let Block::Buddy { root, .. } = *block {
-                by_root.entry(root).or_default().push(ticket);
+            if let Some(root) = block.root() {
+                by_root.entry(root).or_default().waiting.push(ticket);
             }
         }
         for block in self.holdings[at].stock.heap.recent_blocks() {
-            if let Block::Buddy { root, .. } = block {
-                by_root.entry(root).or_default();
+            if let Some(root) = block.root() {
+                by_root.entry(root).or_default().recent.push(block);
             }
         }
-        by_root.into_iter().map(move |(root, tickets)| self.gap(at, root, tickets))
+        by_root.into_iter().map(move |(root, unmerged)| self.gap(at, root, unmerged))
     }
 
-    fn gap(&self, holding: usize, root: RootId, tickets: Vec<Ticket>) -> Gap {
-        let stock = &self.holdings[holding].stock;
-        let recent = stock
-            .heap
-            .recent_blocks()
-            .filter(|block| matches!(block, Block::Buddy { root: its, .. } if *its == root));
+    fn gap(&self, holding: usize, root: RootId, unmerged: Unmerged) -> Gap {
+        let (stock, Unmerged { waiting: tickets, recent }) =
+            (&self.holdings[holding].stock, unmerged);
+
         let blocks: Vec<Block> =
             tickets.iter().map(|ticket| stock.waiting[ticket].0).chain(recent).collect();
         let delays = tickets.iter().map(|ticket| self.delay(holding, &stock.waiting[ticket].1));
