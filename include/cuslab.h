@@ -171,7 +171,7 @@ cuslab_result cuslab_allocate(const struct cuslab_pool *pool,
 
 // Allocates pinned host memory, which the CPU may touch at once. It blocks only if all that fits
 // is still in use by a stream. The arguments are those of cuslab_allocate.
-cuslab_result cuslab_allocate_host(const struct cuslab_pool *pool,
+cuslab_result cuslab_allocate_pinned(const struct cuslab_pool *pool,
                                    size_t bytes,
                                    size_t alignment,
                                    void **pointer);
@@ -238,7 +238,7 @@ cuslab_result cuslab_get_status(const struct cuslab_pool *pool, struct cuslab_st
 //
 // # Safety
 // `status->struct_size` is set.
-cuslab_result cuslab_get_host_status(const struct cuslab_pool *pool, struct cuslab_status *status);
+cuslab_result cuslab_get_pinned_status(const struct cuslab_pool *pool, struct cuslab_status *status);
 
 // Prints both pools' figures to C's stdout, and ignores a failure to.
 cuslab_result cuslab_print_status(const struct cuslab_pool *pool);

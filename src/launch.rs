@@ -157,7 +157,7 @@ impl<'a> LaunchBuilder<'a> {
     unsafe fn queue(&self, shape: LaunchConfig, cooperative: bool) -> Result<()> {
         match (self.kernel.is::<HostKernel>(), self.stream.cudarc().is_ok()) {
             (true, true) => return Err(Error::NeedsSimulation),
-            (false, false) => return Err(Error::NeedsGpu("a CUDA function")),
+            (false, false) => return Err(Error::NeedsGpu { what: "a CUDA function" }),
             _ => {}
         }
         let work = self.stream.lane.begin_work()?;

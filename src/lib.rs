@@ -46,7 +46,7 @@ pub use cudarc;
 
 pub use buddy::Fit;
 pub use buffer::{
-    Arena, Buffer, Destination, Device, HostBuffer, Lent, Movable, OnStream, OnStreamMut, Pinned,
+    Arena, Buffer, Destination, Device, Lent, Movable, OnStream, OnStreamMut, Pinned, PinnedBuffer,
     Request, Slice, Source, Spillable, Strided, View, ViewMut,
 };
 pub use config::{Config, Size};

@@ -4,7 +4,8 @@ use std::fmt;
 
 /// A pool at one moment. `used_bytes + free_bytes == total_bytes` always holds.
 #[derive(Clone, Debug, Default, PartialEq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+// With the default, what an earlier release wrote still loads after a figure is added.
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(default))]
 #[non_exhaustive]
 pub struct Status {
     /// The bytes in the pool's slabs. In pass-through mode, the limit on its allocations.
@@ -62,7 +63,7 @@ pub struct Status {
     /// The ten largest holders of memory, if tracking is on.
     pub holders: Vec<Holder>,
     /// The pinned host pool. `None` only in that pool's own status.
-    pub host: Option<Box<Status>>,
+    pub pinned: Option<Box<Status>>,
 }
 
 /// The live buffers of one call site and label.
@@ -156,13 +157,13 @@ impl Status {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = if self.host.is_some() { "device" } else { "pinned host" };
+        let name = if self.pinned.is_some() { "device" } else { "pinned host" };
         if self.total_bytes == 0 && self.total_allocations == 0 && self.failures == 0 {
             write!(f, "{name} pool: nothing reserved, may grow to {}", Bytes(self.max_bytes))?;
         } else {
             write!(f, "{name} pool: {:.1}% used", 100.0 * self.used_fraction)?;
             self.write_figures(f)?;
         }
-        self.host.iter().try_for_each(|host| write!(f, "\n{host}"))
+        self.pinned.iter().try_for_each(|pinned| write!(f, "\n{pinned}"))
     }
 }

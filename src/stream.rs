@@ -35,7 +35,7 @@ impl Stream {
             .stream
             .as_ref()
             .and_then(|stream| stream.cudarc())
-            .ok_or(Error::NeedsGpu("cudarc"))
+            .ok_or(Error::NeedsGpu { what: "cudarc" })
     }
 
     /// The stream's handle, for foreign code. It is valid while the stream lives.
@@ -44,8 +44,8 @@ impl Stream {
     }
 
     /// The lane of the pool's pinned memory.
-    pub(crate) fn host_lane(&self) -> &LaneRef {
-        self.lane.engine.host.as_ref().expect("streams belong to the device's engine")
+    pub(crate) fn pinned_lane(&self) -> &LaneRef {
+        self.lane.engine.pinned.as_ref().expect("streams belong to the device's engine")
     }
 }
 

@@ -18,7 +18,7 @@ pub fn transfers(gpu: &Gpu, bytes: usize, upload: bool) -> Result<[Samples; 5]> 
     let stream = pool.default_stream();
     let mut pageable = vec![1_u8; bytes];
     let (mut device, mut pinned) =
-        (pool.allocate_from(&pageable[..])?, pool.allocate_host_from(&pageable)?);
+        (pool.allocate_from(&pageable[..])?, pool.allocate_pinned_from(&pageable)?);
     // The plain copies use the very same memory, since its place in the host matters.
     let (address, raw) = (device.address(), stream.cudarc()?.cu_stream());
     let plain = |host: &mut [u8]| -> Result<()> {

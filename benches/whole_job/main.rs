@@ -86,7 +86,10 @@ fn polynomial_products(anchor: &Pool) -> Result<()> {
     };
     let without_spills = |pool: &Pool| {
         let results = job(pool)?;
-        ensure!(pool.status().host.is_some_and(|host| host.total_allocations == 0), "keys spilled");
+        ensure!(
+            pool.status().pinned.is_some_and(|pinned| pinned.total_allocations == 0),
+            "keys spilled"
+        );
         Ok(results)
     };
 

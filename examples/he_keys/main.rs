@@ -36,8 +36,8 @@ fn compute(pool: &Pool, degree: usize) -> Result<()> {
     let results = job::run(pool, &ring, &workload)?;
     pool.print_status();
 
-    // Only a spill allocates from the host pool here.
-    let spills = pool.status().host.map_or(0, |host| host.total_allocations);
+    // Only a spill allocates from the pinned pool here.
+    let spills = pool.status().pinned.map_or(0, |pinned| pinned.total_allocations);
     ensure!(spills > 0, "no key was spilled");
     ensure!(results == reference::run(&workload), "the results differ from the CPU's");
     println!("The results equal the CPU's, after {spills} spills.");

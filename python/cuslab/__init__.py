@@ -11,7 +11,7 @@ from ._cupy import use_in_cupy
 from ._library import VERSION as __version__
 from ._library import Error, OutOfMemoryError
 from ._pool import Settings, check, initialize, shutdown, trim
-from ._status import Status, host_status, print_status, reset_counters, status
+from ._status import Status, pinned_status, print_status, reset_counters, status
 from ._torch import use_in_torch
 
 __all__ = [
@@ -21,7 +21,7 @@ __all__ = [
     "Status",
     "__version__",
     "check",
-    "host_status",
+    "pinned_status",
     "initialize",
     "print_status",
     "reset_counters",

@@ -24,9 +24,9 @@ class Settings(TypedDict, total=False):
     """The device memory to reserve at the start: 90% of what is free by default."""
     max_size: int | float | str | None
     """Lets the pool add slabs, up to this size in all."""
-    host_size: int | float | str | None
+    pinned_size: int | float | str | None
     """The pinned host memory to reserve on its first use, by C++ or Rust code."""
-    host_max_size: int | float | str | None
+    pinned_max_size: int | float | str | None
     """What the pinned host pool may grow to."""
     fit: Literal["tight", "pow2"] | None
     """How requests are rounded and placed."""

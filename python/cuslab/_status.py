@@ -62,9 +62,9 @@ def status(device: int | None = None) -> Status:
     return _read(library.cuslab_get_status, device)
 
 
-def host_status(device: int | None = None) -> Status:
+def pinned_status(device: int | None = None) -> Status:
     """The figures of the pinned host pool, which C++ and Rust code in the process may use."""
-    return _read(library.cuslab_get_host_status, device)
+    return _read(library.cuslab_get_pinned_status, device)
 
 
 def print_status(device: int | None = None) -> None:

@@ -62,11 +62,11 @@ def test_a_second_call_joins_the_pool_unless_it_disagrees():
 
 
 def test_the_whole_report_goes_to_pythons_stdout(capsys):
-    cuslab.initialize(size=MIB, host_max_size=2 * MIB, simulated_bytes=64 * MIB)
+    cuslab.initialize(size=MIB, pinned_max_size=2 * MIB, simulated_bytes=64 * MIB)
     cuslab.print_status()
     report = capsys.readouterr().out
     assert report.startswith("device pool: 0.0% used") and report.endswith("(2097152 B)\n")
-    assert cuslab.host_status().max_bytes == 2 * MIB
+    assert cuslab.pinned_status().max_bytes == 2 * MIB
 
 
 def test_the_package_is_typed_and_has_the_librarys_version():

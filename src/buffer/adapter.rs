@@ -85,7 +85,7 @@ impl Link<'_> {
         let (lane, raw) = (&self.stream.lane, RawStream::from_ptr(stream.cu_stream()));
         let note = || {
             if stream.context().cu_ctx() != self.cudarc.context().cu_ctx() {
-                return Err(Error::ForeignStream(raw));
+                return Err(Error::ForeignStream { stream: raw });
             }
             if raw == self.stream.raw() {
                 return lane.begin_work()?.uses(self.allocation, self.range.clone(), access);
@@ -102,7 +102,7 @@ impl Link<'_> {
             self.allocation.mark_lost();
             let code = match error {
                 Error::Driver(error) => error.code(),
-                Error::ForeignStream(_) => CUresult::CUDA_ERROR_INVALID_CONTEXT,
+                Error::ForeignStream { .. } => CUresult::CUDA_ERROR_INVALID_CONTEXT,
                 _ => CUresult::CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
             };
             stream.context().record_err(code.result());

@@ -129,7 +129,9 @@ impl Arena {
     fn refusal(&self, len: usize, element_bytes: usize) -> Error {
         match len.checked_mul(element_bytes) {
             _ if self.cursor.get() == NESTED => Error::ScopeOpen,
-            Some(requested) => Error::ArenaFull { requested, available: self.available_bytes() },
+            Some(requested_bytes) => {
+                Error::ArenaFull { requested_bytes, available_bytes: self.available_bytes() }
+            }
             None => Error::SizeOverflow { len, element_bytes },
         }
     }

@@ -104,7 +104,7 @@ impl<T: Pod> Slice<T> {
 
 fn to_vec<T: Pod, M>(lane: &LaneRef, from: &Slice<T, M>) -> Result<Vec<T>> {
     let zeroed = bytemuck::allocation::try_zeroed_vec::<T>(from.len());
-    let mut vec = zeroed.map_err(|()| Error::HostAllocation(from.size_bytes()))?;
+    let mut vec = zeroed.map_err(|()| Error::HostAllocation { bytes: from.size_bytes() })?;
     copy_all::<T>(lane, Write::<T>::destination(&mut vec), from.source())?;
     Ok(vec)
 }

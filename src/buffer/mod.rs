@@ -19,7 +19,7 @@ pub use arena::Arena;
 pub use compact::{Lent, Movable};
 pub use copy::Strided;
 pub use ends::{Destination, Source};
-pub use owned::{Buffer, HostBuffer};
+pub use owned::{Buffer, PinnedBuffer};
 pub use request::Request;
 pub use slice::{Device, Pinned, Slice};
 pub use spill::Spillable;

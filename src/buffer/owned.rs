@@ -42,7 +42,7 @@ pub struct Buffer<T, M = Device> {
 
 /// A buffer in the pinned host pool. The CPU reaches it through [`Slice::as_slice`] and
 /// [`Slice::as_mut_slice`].
-pub type HostBuffer<T> = Buffer<T, Pinned>;
+pub type PinnedBuffer<T> = Buffer<T, Pinned>;
 
 impl<T: Pod, M> Buffer<T, M> {
     /// `lane` is of the kind of memory that `M` marks.
@@ -108,7 +108,7 @@ impl<T: Pod, M> Buffer<T, M> {
     }
 
     /// Has this buffer's memory zeroed, in stream order, whenever it gives any up: when it is
-    /// freed, shrunk or moved. Its clones and host copies inherit that.
+    /// freed, shrunk or moved. Its clones and pinned copies inherit that.
     pub fn wipe_on_free(&mut self) {
         self.allocation().wipe_on_free();
     }

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use super::copy::require_equal_lengths;
-use super::owned::HostBuffer;
+use super::owned::PinnedBuffer;
 use super::request::Request;
 use super::slice::{Pinned, Slice};
 use crate::driver::Access;
@@ -59,7 +59,7 @@ impl Stream {
         drop(self.lane.begin_live_work("a blocking copy")?);
         let (to, from, step) =
             (bytemuck::cast_slice_mut::<T, u8>(to), from.cast::<u8>()?, self.stage_bytes());
-        let unload = |(part, stage): (&mut [u8], HostBuffer<u8>)| {
+        let unload = |(part, stage): (&mut [u8], PinnedBuffer<u8>)| {
             stage.as_slice().map(|bytes| part.copy_from_slice(bytes))
         };
         let mut queued = VecDeque::new();
@@ -76,10 +76,10 @@ impl Stream {
 
     /// Large enough to hide the cost of a call, and small enough to stay in the CPU's cache.
     fn stage_bytes(&self) -> usize {
-        1 << (self.host_lane().engine.max_bytes() / 4).clamp(1, 2 << 20).ilog2()
+        1 << (self.pinned_lane().engine.max_bytes() / 4).clamp(1, 2 << 20).ilog2()
     }
 
-    fn stage(&self, bytes: usize, device: &Slice<u8>) -> Result<HostBuffer<u8>> {
-        Request::new(self.host_lane(), bytes).label("staging").like(device).allocate()
+    fn stage(&self, bytes: usize, device: &Slice<u8>) -> Result<PinnedBuffer<u8>> {
+        Request::new(self.pinned_lane(), bytes).label("staging").like(device).allocate()
     }
 }

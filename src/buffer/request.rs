@@ -9,7 +9,7 @@ use bytemuck::Pod;
 use super::copy::{copy_all, require_equal_lengths};
 use super::ends::Source;
 use super::ends::sealed::Read;
-use super::owned::{Buffer, HostBuffer};
+use super::owned::{Buffer, PinnedBuffer};
 use super::slice::{Device, Pinned, Slice};
 use crate::engine::{LaneRef, Wish};
 use crate::error::{OutOfMemory, Result};
@@ -47,8 +47,8 @@ impl Stream {
     /// Queues a copy to a new buffer of the pinned host pool. It does not block, unless that pool
     /// must grow.
     #[track_caller]
-    pub fn to_host<T: Pod>(&self, from: &Slice<T>) -> Result<HostBuffer<T>> {
-        let to = Request::<T, Pinned>::new(self.host_lane(), from.len()).like(from).allocate()?;
+    pub fn to_pinned<T: Pod>(&self, from: &Slice<T>) -> Result<PinnedBuffer<T>> {
+        let to = Request::<T, Pinned>::new(self.pinned_lane(), from.len()).like(from).allocate()?;
         copy_all::<T>(&self.lane, to.source(), from.source()).map(|()| to)
     }
 }
@@ -60,15 +60,15 @@ impl<T: Pod> Slice<T> {
         Request::<T>::new(self.allocation().stream(), self.len()).copy_of(self)
     }
 
-    /// [`Stream::to_host`] on the buffer's own stream.
+    /// [`Stream::to_pinned`] on the buffer's own stream.
     #[track_caller]
-    pub fn to_host(&self) -> Result<HostBuffer<T>> {
-        self.stream().to_host(self)
+    pub fn to_pinned(&self) -> Result<PinnedBuffer<T>> {
+        self.stream().to_pinned(self)
     }
 }
 
 /// A request for a buffer, with options. It comes from [`Stream::request`],
-/// [`Pool::request`](crate::Pool::request) or [`Pool::request_host`](crate::Pool::request_host).
+/// [`Pool::request`](crate::Pool::request) or [`Pool::request_pinned`](crate::Pool::request_pinned).
 ///
 /// ```
 /// # let pool = cuslab::Pool::initialize(cuslab::Config::default().simulation(&cuslab::simulation::Simulation::new(1 << 20)))?;
@@ -160,7 +160,7 @@ impl<T: Pod> Request<'_, T> {
 
 impl<T: Pod> Request<'_, T, Pinned> {
     /// Allocates and zeroes. It blocks as [`Slice::as_mut_slice`] does.
-    pub fn zeroed(self) -> Result<HostBuffer<T>> {
+    pub fn zeroed(self) -> Result<PinnedBuffer<T>> {
         let mut buffer = self.allocate()?;
         buffer.as_mut_slice()?.fill(T::zeroed());
         Ok(buffer)
@@ -168,7 +168,7 @@ impl<T: Pod> Request<'_, T, Pinned> {
 
     /// Allocates, and copies in `source`, which has the length asked for. It blocks as
     /// [`Slice::as_mut_slice`] does.
-    pub fn copy_of(self, source: &[T]) -> Result<HostBuffer<T>> {
+    pub fn copy_of(self, source: &[T]) -> Result<PinnedBuffer<T>> {
         require_equal_lengths(self.len, source.len())?;
         let mut buffer = self.allocate()?;
         buffer.as_mut_slice()?.copy_from_slice(source);

@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 
-use super::owned::{Buffer, HostBuffer};
+use super::owned::{Buffer, PinnedBuffer};
 use crate::error::{Error, OutOfMemory, Result};
 use crate::stream::Stream;
 
@@ -34,7 +34,7 @@ pub struct Spillable<T> {
 #[derive(Debug)]
 enum Place<T> {
     Device(Buffer<T>),
-    Host(HostBuffer<T>),
+    Host(PinnedBuffer<T>),
 }
 
 impl<T: Pod> Spillable<T> {
@@ -55,7 +55,7 @@ impl<T: Pod> Spillable<T> {
     }
 
     /// The buffer, if it is on the host.
-    pub fn on_host(&self) -> Option<&HostBuffer<T>> {
+    pub fn on_host(&self) -> Option<&PinnedBuffer<T>> {
         match &self.place {
             Place::Device(_) => None,
             Place::Host(buffer) => Some(buffer),
@@ -71,7 +71,7 @@ impl<T: Pod> Spillable<T> {
         let stream = buffer.stream();
         drop(stream.lane.begin_live_work("spilling")?);
         self.align = buffer.allocation().alignment();
-        self.place = Place::Host(stream.to_host(buffer)?);
+        self.place = Place::Host(stream.to_pinned(buffer)?);
         Ok(true)
     }
 
@@ -130,8 +130,8 @@ impl<T> From<Buffer<T>> for Spillable<T> {
     }
 }
 
-impl<T> From<HostBuffer<T>> for Spillable<T> {
-    fn from(buffer: HostBuffer<T>) -> Self {
+impl<T> From<PinnedBuffer<T>> for Spillable<T> {
+    fn from(buffer: PinnedBuffer<T>) -> Self {
         Self { place: Place::Host(buffer), align: 1 }
     }
 }

@@ -82,7 +82,7 @@ pub(super) fn guarded(body: impl FnOnce() -> Result<(), Failure>) -> cuslab_resu
 fn report(failure: Failure) -> cuslab_result {
     let (code, text) = match failure {
         // The pool's own text points to a Rust method.
-        Failure::Pool(Error::ForeignCapture(stream)) => (
+        Failure::Pool(Error::ForeignCapture { stream }) => (
             CUSLAB_ERROR_CAPTURING,
             format!(
                 "stream {:#x} is in a graph capture, and the pool can't tell how long the graph \
@@ -116,19 +116,19 @@ fn code_of(error: &Error) -> cuslab_result {
     match error {
         Error::OutOfMemory(_) | Error::SizeOverflow { .. } => CUSLAB_ERROR_OUT_OF_MEMORY,
         Error::InvalidSetting { .. }
-        | Error::InvalidAlignment(_)
-        | Error::ForeignStream(_)
+        | Error::InvalidAlignment { .. }
+        | Error::ForeignStream { .. }
         | Error::PerThreadStream => CUSLAB_ERROR_INVALID_ARGUMENT,
         Error::NoDriver | Error::NoDevice | Error::NoSuchDevice { .. } => CUSLAB_ERROR_NO_DEVICE,
         Error::Driver(_) => CUSLAB_ERROR_DRIVER,
         Error::ShutDown => CUSLAB_ERROR_NOT_INITIALIZED,
-        Error::AlreadyInitialized(_) => CUSLAB_ERROR_ALREADY_INITIALIZED,
+        Error::AlreadyInitialized { .. } => CUSLAB_ERROR_ALREADY_INITIALIZED,
         Error::StillInUse { .. } => CUSLAB_ERROR_STILL_IN_USE,
-        Error::ForeignPointer(_) => CUSLAB_ERROR_FOREIGN_POINTER,
-        Error::NotAllocated(_) => CUSLAB_ERROR_NOT_ALLOCATED,
+        Error::ForeignPointer { .. } => CUSLAB_ERROR_FOREIGN_POINTER,
+        Error::NotAllocated { .. } => CUSLAB_ERROR_NOT_ALLOCATED,
         Error::InteriorPointer { .. } => CUSLAB_ERROR_INTERIOR_POINTER,
         Error::WrongSize { .. } => CUSLAB_ERROR_WRONG_SIZE,
-        Error::Capturing(_) => CUSLAB_ERROR_CAPTURING,
+        Error::Capturing { .. } => CUSLAB_ERROR_CAPTURING,
         Error::Forked => CUSLAB_ERROR_FORKED,
         Error::Corruption(_) => CUSLAB_ERROR_CORRUPTION,
         Error::Log { .. } => CUSLAB_ERROR_LOG,

@@ -39,7 +39,7 @@ pub unsafe extern "C" fn cuslab_allocate(
 /// Allocates pinned host memory, which the CPU may touch at once. It blocks only if all that fits
 /// is still in use by a stream. The arguments are those of cuslab_allocate.
 #[unsafe(no_mangle)]
-pub extern "C" fn cuslab_allocate_host(
+pub extern "C" fn cuslab_allocate_pinned(
     pool: Option<&cuslab_pool>,
     bytes: usize,
     alignment: usize,
@@ -47,7 +47,7 @@ pub extern "C" fn cuslab_allocate_host(
 ) -> cuslab_result {
     guarded(|| {
         let pointer = required(pointer, "pointer")?.write(null_mut());
-        let address = required(pool, "pool")?.0.allocate_host_raw(bytes, alignment.max(1))?;
+        let address = required(pool, "pool")?.0.allocate_pinned_raw(bytes, alignment.max(1))?;
         *pointer = with_exposed_provenance_mut(address as usize);
         Ok(())
     })

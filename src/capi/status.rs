@@ -111,14 +111,14 @@ pub unsafe extern "C" fn cuslab_get_status(
 /// # Safety
 /// `status->struct_size` is set.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuslab_get_host_status(
+pub unsafe extern "C" fn cuslab_get_pinned_status(
     pool: Option<&cuslab_pool>,
     status: *mut cuslab_status,
 ) -> cuslab_result {
     guarded(|| {
-        let host = required(pool, "pool")?.0.status().host.unwrap_or_default();
+        let pinned = required(pool, "pool")?.0.status().pinned.unwrap_or_default();
         // SAFETY: the caller's promise is passed on.
-        unsafe { write(&host, status) }
+        unsafe { write(&pinned, status) }
     })
 }
 

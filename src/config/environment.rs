@@ -15,11 +15,11 @@ const SETTINGS: [(&str, &str, Setter); 11] = [
     ("max_size", "CUSLAB_MAX_SIZE", |name, text, config| {
         Ok(config.max_size(Size::parse(name, text)?))
     }),
-    ("host_size", "CUSLAB_HOST_SIZE", |name, text, config| {
-        Ok(config.host_size(Size::parse(name, text)?))
+    ("pinned_size", "CUSLAB_PINNED_SIZE", |name, text, config| {
+        Ok(config.pinned_size(Size::parse(name, text)?))
     }),
-    ("host_max_size", "CUSLAB_HOST_MAX_SIZE", |name, text, config| {
-        Ok(config.host_max_size(Size::parse(name, text)?))
+    ("pinned_max_size", "CUSLAB_PINNED_MAX_SIZE", |name, text, config| {
+        Ok(config.pinned_max_size(Size::parse(name, text)?))
     }),
     ("fit", "CUSLAB_FIT", |name, text, config| Ok(config.fit(fit(name, text)?))),
     ("pass_through", "CUSLAB_PASS_THROUGH", |name, text, config| {

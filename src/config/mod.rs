@@ -32,8 +32,8 @@ pub struct Config {
     pub(crate) target: Target,
     size: Option<Size>,
     max_size: Option<Size>,
-    host_size: Option<Size>,
-    host_max_size: Option<Size>,
+    pinned_size: Option<Size>,
+    pinned_max_size: Option<Size>,
     pub(crate) fit: Fit,
     pub(crate) pass_through: bool,
     pub(crate) tracking: bool,
@@ -107,13 +107,13 @@ impl Config {
 
     /// The pinned host memory to reserve on its first use: 100 MiB by default. A fraction is of
     /// the available RAM, within any container's limit.
-    pub fn host_size(self, size: Size) -> Self {
-        Self { host_size: Some(size), ..self }
+    pub fn pinned_size(self, size: Size) -> Self {
+        Self { pinned_size: Some(size), ..self }
     }
 
     /// What the pinned host pool may grow to: 40% of the available RAM by default.
-    pub fn host_max_size(self, size: Size) -> Self {
-        Self { host_max_size: Some(size), ..self }
+    pub fn pinned_max_size(self, size: Size) -> Self {
+        Self { pinned_max_size: Some(size), ..self }
     }
 
     /// How requests are rounded and placed.
@@ -183,7 +183,7 @@ impl Config {
         Limits { initial, max }.ordered("max_size", max_size)
     }
 
-    pub(crate) fn host_limits(&self) -> Result<Limits> {
+    pub(crate) fn pinned_limits(&self) -> Result<Limits> {
         const INITIAL: usize = 100 << 20;
         const MAX_IF_RAM_IS_UNKNOWN: usize = 4 << 30;
         let ram = host_memory::host_memory();
@@ -195,16 +195,16 @@ impl Config {
                 size.resolve(setting, ram.unwrap_or(MemoryInfo { free: 0, total: MAX_SLAB_BYTES }))
             }
         };
-        let initial = self.host_size.map(|size| resolve("host_size", size)).transpose()?;
+        let initial = self.pinned_size.map(|size| resolve("pinned_size", size)).transpose()?;
         // A default gives way to the setting beside it.
-        let Some(max_size) = self.host_max_size else {
+        let Some(max_size) = self.pinned_max_size else {
             let share = ram.map_or(MAX_IF_RAM_IS_UNKNOWN, |ram| (ram.free / 5 * 2) & !255);
             let initial = initial.unwrap_or(INITIAL.min(share));
             return Ok(Limits { initial, max: share.max(initial) });
         };
-        let max = resolve("host_max_size", max_size)?;
+        let max = resolve("pinned_max_size", max_size)?;
         Limits { initial: initial.unwrap_or(INITIAL.min(max)), max }
-            .ordered("host_max_size", max_size)
+            .ordered("pinned_max_size", max_size)
     }
 }
 

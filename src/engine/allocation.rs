@@ -60,7 +60,9 @@ impl Allocation {
     pub fn new(lane: &LaneRef, len: usize, element_bytes: usize, wish: Wish<'_>) -> Result<Self> {
         lane.refuse_if_forked()?;
         let serve = || match len.checked_mul(element_bytes) {
-            _ if !wish.align.is_power_of_two() => Err(Error::InvalidAlignment(wish.align)),
+            _ if !wish.align.is_power_of_two() => {
+                Err(Error::InvalidAlignment { align: wish.align })
+            }
             None => Err(Error::SizeOverflow { len, element_bytes }),
             Some(0) => Ok(Self::from_parts(Lease::empty(lane), None)),
             Some(bytes) => Self::serve(lane, bytes, wish),
@@ -103,7 +105,7 @@ impl Allocation {
         }
         let waited = match lane.timeline.stream().map(|_| lane.begin_live_work("waiting")) {
             // Neither the host nor our capture can queue a wait, so theirs is left to the first use.
-            None | Some(Err(Error::Capturing(_))) => None,
+            None | Some(Err(Error::Capturing { .. })) => None,
             Some(work) => Some(work.and_then(|_work| {
                 fences.hold_back(&lane.timeline)?;
                 if lane.stream.is_none() { lane.timeline.record_now() } else { Ok(()) }

@@ -155,7 +155,7 @@ impl<'a> Open<'a> {
         static BEGUN: AtomicU64 = AtomicU64::new(1);
         let stream = lane.begin_live_work("beginning another capture")?.stream();
         if lane.activity.compare_exchange(0, CAPTURING, AcqRel, Acquire).is_err() {
-            return Err(Error::Capturing("using the stream from another thread"));
+            return Err(Error::Capturing { what: "using the stream from another thread" });
         }
         let begun = lane.timeline.pause().and_then(|()| {
             Ok(lane.engine.driver.begin_capture(stream).inspect_err(|_| lane.timeline.resume())?)

@@ -52,7 +52,7 @@ pub(crate) struct Engine {
     pub fit: Fit,
     pub process: Process,
     /// The pinned pool's only lane; `None` in that pool's own engine.
-    pub host: Option<LaneRef>,
+    pub pinned: Option<LaneRef>,
     pub handler: Mutex<Option<PoolHandler>>,
     limits: Limits,
     pass_through: bool,
@@ -116,9 +116,9 @@ impl Engine {
         driver: &Arc<dyn Driver>,
         config: &Config,
         limits: Limits,
-        host: Option<LaneRef>,
+        pinned: Option<LaneRef>,
     ) -> Result<Arc<Self>> {
-        let kind = if host.is_some() { MemoryKind::Device } else { MemoryKind::Pinned };
+        let kind = if pinned.is_some() { MemoryKind::Device } else { MemoryKind::Pinned };
         let reserve = Reserve {
             stock: Stock::new(config.fit),
             slabs: Slabs::default(),
@@ -133,7 +133,7 @@ impl Engine {
             kind,
             fit: config.fit,
             process: Process::current(),
-            host,
+            pinned,
             handler: Mutex::new(None),
             limits,
             pass_through: config.pass_through,
@@ -159,8 +159,8 @@ impl Engine {
     }
 
     /// This engine and, if it is the device's, the pinned pool's.
-    pub fn with_host(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
-        std::iter::once(self).chain(self.host.iter().map(|lane| &lane.engine))
+    pub fn with_pinned(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        std::iter::once(self).chain(self.pinned.iter().map(|lane| &lane.engine))
     }
 
     fn with_books<R>(&self, audit: impl FnOnce(&mut Books<'_>) -> R) -> R {

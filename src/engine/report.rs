@@ -18,9 +18,9 @@ fn ratio(part: u64, whole: u64) -> f64 {
 
 impl Engine {
     pub fn status(&self) -> Status {
-        let host = self.host.as_ref().map(|lane| Box::new(lane.engine.status()));
+        let pinned = self.pinned.as_ref().map(|lane| Box::new(lane.engine.status()));
         if !self.process.is_current() {
-            return Status { host, ..Status::default() };
+            return Status { pinned, ..Status::default() };
         }
         let holders = self.instruments.holders();
         self.with_books(|books| {
@@ -59,7 +59,7 @@ impl Engine {
                 slabs: books.reserve.slabs.iter().count(),
                 streams: books.lanes.iter().filter(|lane| lane.timeline.stream().is_some()).count(),
                 holders,
-                host,
+                pinned,
             };
             let largest = self.largest_request(books);
             let fragmentation = ratio(total - used - largest, total - used);
@@ -163,6 +163,6 @@ impl Engine {
             let slabs = books.reserve.slabs.iter().map(|slab| slab.range());
             if slabs.eq(ranges) { Ok(()) } else { Err("memory is lost, or is in two heaps") }
         });
-        checked.map_err(Error::Inconsistent)
+        checked.map_err(|what| Error::Inconsistent { what })
     }
 }

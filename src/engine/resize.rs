@@ -18,15 +18,15 @@ use crate::streams::{Fence, Fences};
 pub(crate) fn first_slab(
     driver: &Arc<dyn Driver>,
     config: &Config,
-    host: LaneRef,
+    pinned: LaneRef,
 ) -> Result<Arc<Engine>> {
     let mut limits = config.device_limits(driver.memory_info()?)?;
     if config.pass_through {
-        return Engine::new(driver, config, limits, Some(host));
+        return Engine::new(driver, config, limits, Some(pinned));
     }
     let (address, initial) = reserve_nearly(&**driver, config, limits.initial)?;
     limits = Limits { initial, max: if config.grows() { limits.max } else { initial } };
-    let engine = Engine::new(driver, config, limits, Some(host)).inspect_err(|_| {
+    let engine = Engine::new(driver, config, limits, Some(pinned)).inspect_err(|_| {
         // SAFETY: the slab is fresh, and nothing has its address.
         let _ = unsafe { driver.free(MemoryKind::Device, address) };
     })?;
@@ -152,9 +152,13 @@ impl Engine {
     fn check_unused(&self, books: &Books<'_>) -> Result<()> {
         match books.used() as usize {
             0 => Ok(()),
-            bytes => {
-                let allocations = books.states.iter().map(|state| state.tally.live).sum();
-                Err(Error::StillInUse { allocations, bytes, holders: self.instruments.holders() })
+            used_bytes => {
+                let live_allocations = books.states.iter().map(|state| state.tally.live).sum();
+                Err(Error::StillInUse {
+                    live_allocations,
+                    used_bytes,
+                    holders: self.instruments.holders(),
+                })
             }
         }
     }

@@ -28,22 +28,24 @@ pub(crate) struct Work<'a> {
 impl Lane {
     pub fn begin_work(&self) -> Result<Work<'_>> {
         self.refuse_if_forked()?;
-        let stream =
-            self.timeline.stream().ok_or(Error::Inconsistent("the host is not a stream"))?;
+        let stream = self
+            .timeline
+            .stream()
+            .ok_or(Error::Inconsistent { what: "the host is not a stream" })?;
         let captured = self.activity.fetch_add(ONE_CALL, AcqRel) & CAPTURING != 0;
         let work = Work { lane: self, stream, captured };
         if captured && !self.is_captured_by_this_thread() {
-            return Err(Error::Capturing("using the stream from another thread"));
+            return Err(Error::Capturing { what: "using the stream from another thread" });
         }
         if !captured && self.engine.driver.is_capturing(stream)? {
-            return Err(Error::ForeignCapture(stream));
+            return Err(Error::ForeignCapture { stream });
         }
         Ok(work)
     }
 
     /// As `begin_work`, for `what` must really run, and so can't be captured.
     pub fn begin_live_work(&self, what: &'static str) -> Result<Work<'_>> {
-        Some(self.begin_work()?).filter(|work| !work.captured).ok_or(Error::Capturing(what))
+        Some(self.begin_work()?).filter(|work| !work.captured).ok_or(Error::Capturing { what })
     }
 }
 
@@ -76,7 +78,7 @@ impl Work<'_> {
             return Ok(());
         }
         if allocation.engine().driver.context_id() != self.driver().context_id() {
-            return Err(Error::ForeignStream(self.stream));
+            return Err(Error::ForeignStream { stream: self.stream });
         }
         if access == Access::Write && range == (0..allocation.bytes()) {
             allocation.note_if_unused();
@@ -209,10 +211,10 @@ impl Allocation {
             return Ok(());
         };
         if engine.driver.is_capturing(stream)? {
-            return Err(Error::ForeignCapture(stream));
+            return Err(Error::ForeignCapture { stream });
         }
         if !engine.driver.owns_stream(stream)? {
-            return Err(Error::ForeignStream(stream));
+            return Err(Error::ForeignStream { stream });
         }
         Fences::from(Fence::now(&named.timeline))
             .hold_back(&Timeline::of_raw_stream(&engine.driver, stream))?;
@@ -234,7 +236,8 @@ impl Engine {
             Some(work) => &work.lane.timeline,
             None => self.spare_stream()?,
         };
-        let stream = timeline.stream().ok_or(Error::Inconsistent("the host is not a stream"))?;
+        let stream =
+            timeline.stream().ok_or(Error::Inconsistent { what: "the host is not a stream" })?;
         record.track(timeline, &Uses::ALL, Access::Write)?;
         for (range, byte) in fills.iter().filter(|(range, _)| !range.is_empty()) {
             let count = length(range) as usize;

@@ -30,9 +30,9 @@ pub struct Plan {
     /// The most that the device pool could grow to.
     pub max_bytes: usize,
     /// The pinned host memory that would be reserved on its first use.
-    pub host_size_bytes: usize,
+    pub pinned_size_bytes: usize,
     /// The most that the pinned host pool could grow to.
-    pub host_max_bytes: usize,
+    pub pinned_max_bytes: usize,
 }
 
 impl Config {
@@ -50,7 +50,7 @@ impl Config {
     /// # Ok::<(), cuslab::Error>(())
     /// ```
     pub fn plan(&self) -> Result<Plan> {
-        let host = self.host_limits()?;
+        let pinned = self.pinned_limits()?;
         let driver = open_driver(self)?;
         let memory = driver.memory_info()?;
         let device = self.device_limits(memory)?;
@@ -61,8 +61,8 @@ impl Config {
             fit: self.fit,
             size_bytes: device.initial,
             max_bytes: device.max,
-            host_size_bytes: host.initial,
-            host_max_bytes: host.max,
+            pinned_size_bytes: pinned.initial,
+            pinned_max_bytes: pinned.max,
         })
     }
 }

@@ -16,7 +16,7 @@ impl Pool {
         let mut pools = POOLS.lock();
         match pools.iter().find(|(existing, _)| existing.device_number() == device) {
             Some((existing, pool)) if *existing == config => pool.engine().map(|_| pool.clone()),
-            Some((_, pool)) => pool.engine().and(Err(Error::AlreadyInitialized(device))),
+            Some((_, pool)) => pool.engine().and(Err(Error::AlreadyInitialized { device })),
             None => {
                 Self::initialize(config.clone()).inspect(|pool| pools.push((config, pool.clone())))
             }

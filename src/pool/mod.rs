@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cudarc::driver::{CudaContext, CudaStream};
 
-use crate::buffer::{Buffer, HostBuffer, Pinned, Request, Source};
+use crate::buffer::{Buffer, Pinned, PinnedBuffer, Request, Source};
 use crate::config::Config;
 use crate::driver::RawStream;
 use crate::driver::cuda::{self, Cuda};
@@ -60,7 +60,7 @@ impl Drop for Shared {
             // The handler may own buffers, which would keep the engine and so itself alive.
             let handler = self.engine.handler.lock().take();
             drop(handler);
-            self.engine.with_host().for_each(|engine| engine.close_checker());
+            self.engine.with_pinned().for_each(|engine| engine.close_checker());
         }
     }
 }
@@ -69,12 +69,12 @@ impl Pool {
     /// Reserves the slab, with one driver allocation.
     pub fn initialize(config: Config) -> Result<Self> {
         let config = config.with_diagnostics_from_env()?;
-        let host_limits = config.host_limits()?;
+        let pinned_limits = config.pinned_limits()?;
         let driver = devices::open_driver(&config)?;
         // The stream takes a little device memory, so it comes before a slab of all that is free.
         let stream = driver.create_stream()?;
-        let host = Engine::new(&driver, &config, host_limits, None)?.lane_of_host();
-        let engine = engine::first_slab(&driver, &config, host)?;
+        let pinned = Engine::new(&driver, &config, pinned_limits, None)?.lane_of_host();
+        let engine = engine::first_slab(&driver, &config, pinned)?;
         let stream = Stream { lane: engine.lane_of_stream(stream) };
         Ok(Self { stream, shared: Arc::new(Shared { engine, raw: raw::RawTable::default() }) })
     }
@@ -107,20 +107,20 @@ impl Pool {
     /// A buffer of the pinned host pool, whose contents are whatever the memory last held. The
     /// first such call reserves that pool's slab.
     #[track_caller]
-    pub fn allocate_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
-        Buffer::allocate(self.stream.host_lane(), len)
+    pub fn allocate_pinned<T: Pod>(&self, len: usize) -> Result<PinnedBuffer<T>> {
+        Buffer::allocate(self.stream.pinned_lane(), len)
     }
 
     /// A buffer of the pinned host pool, with a copy of `source`.
     #[track_caller]
-    pub fn allocate_host_from<T: Pod>(&self, source: &[T]) -> Result<HostBuffer<T>> {
-        self.request_host(source.len()).copy_of(source)
+    pub fn allocate_pinned_from<T: Pod>(&self, source: &[T]) -> Result<PinnedBuffer<T>> {
+        self.request_pinned(source.len()).copy_of(source)
     }
 
     /// Begins a request to the pinned host pool that takes options.
     #[track_caller]
-    pub fn request_host<T: Pod>(&self, len: usize) -> Request<'_, T, Pinned> {
-        Request::new(self.stream.host_lane(), len)
+    pub fn request_pinned<T: Pod>(&self, len: usize) -> Request<'_, T, Pinned> {
+        Request::new(self.stream.pinned_lane(), len)
     }
 
     /// Frees a buffer, as dropping it does, and reports what a drop can't: a wipe that failed, or
@@ -146,7 +146,7 @@ impl Pool {
     pub fn attach(&self, stream: Arc<CudaStream>) -> Result<Stream> {
         let (engine, raw) = (self.engine()?, RawStream::from_ptr(stream.cu_stream()));
         if stream.context().cu_ctx() != self.context()?.cu_ctx() {
-            return Err(Error::ForeignStream(raw));
+            return Err(Error::ForeignStream { stream: raw });
         }
         if raw == RawStream::PER_THREAD {
             return Err(Error::PerThreadStream);
@@ -158,7 +158,7 @@ impl Pool {
     pub fn context(&self) -> Result<&Arc<CudaContext>> {
         Cuda::of(&*self.shared.engine.driver)
             .map(Cuda::context)
-            .ok_or(Error::NeedsGpu("a CUDA context"))
+            .ok_or(Error::NeedsGpu { what: "a CUDA context" })
     }
 
     /// The device's name, as the driver gives it.
@@ -183,14 +183,14 @@ impl Pool {
     pub fn reset_counters(&self) {
         self.engine()
             .into_iter()
-            .flat_map(|engine| engine.with_host())
+            .flat_map(|engine| engine.with_pinned())
             .for_each(|engine| engine.reset_counters());
     }
 
     /// Gives the empty added slabs of both pools back to the driver, and returns their bytes. It
     /// **blocks the host** until their last work has finished.
     pub fn trim(&self) -> Result<usize> {
-        self.engine()?.with_host().map(|engine| engine.trim()).sum()
+        self.engine()?.with_pinned().map(|engine| engine.trim()).sum()
     }
 
     /// Has `make_room` called when a request for device memory would fail, after that request's own
@@ -215,7 +215,7 @@ impl Pool {
     /// streams yourself first.
     pub fn check(&self) -> Result<()> {
         let mut damage = Vec::new();
-        for engine in self.engine()?.with_host() {
+        for engine in self.engine()?.with_pinned() {
             damage.extend(engine.examine_everything()?);
             engine.self_check()?;
         }
@@ -227,8 +227,8 @@ impl Pool {
     /// allocate, and if this was a process-wide pool, another can be initialised.
     pub fn shutdown(&self) -> Result<()> {
         let engine = self.engine()?;
-        engine.with_host().try_for_each(|engine| engine.refuse_if_in_use())?;
-        engine.with_host().try_for_each(|engine| engine.shut_down())?;
+        engine.with_pinned().try_for_each(|engine| engine.refuse_if_in_use())?;
+        engine.with_pinned().try_for_each(|engine| engine.shut_down())?;
         global::forget(self);
         Ok(())
     }

@@ -46,7 +46,7 @@ impl Pool {
         let thread = thread::Builder::new()
             .name("cuslab reporter".into())
             .spawn(run)
-            .map_err(Error::Thread)?;
+            .map_err(|cause| Error::Thread { cause })?;
         Ok(Reporter { pool: self.clone(), running: Some((stop, thread)) })
     }
 }

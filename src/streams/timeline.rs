@@ -189,7 +189,7 @@ impl Timeline {
             marks.spare.extend(passed.map(|(_, event)| event));
         }
         match self.cover(&mut marks, number, true) {
-            Err(Error::ForeignCapture(_)) => Ok(()),
+            Err(Error::ForeignCapture { .. }) => Ok(()),
             result => result,
         }
     }
@@ -244,10 +244,10 @@ impl Timeline {
             let marks = other.marks.lock();
             match marks.stream.as_ref().map(|stream| stream.raw()) {
                 Some(_) if !marks.open => {
-                    return Err(Error::Capturing("a wait for the whole context"));
+                    return Err(Error::Capturing { what: "a wait for the whole context" });
                 }
                 Some(stream) if self.driver.is_capturing(stream)? => {
-                    return Err(Error::ForeignCapture(stream));
+                    return Err(Error::ForeignCapture { stream });
                 }
                 _ => {}
             }
@@ -322,7 +322,7 @@ impl Timeline {
         match (self.stream().filter(|_| marks.open), marks.recorded.back_mut()) {
             (Some(stream), _) if self.driver.is_capturing(stream)? => {
                 self.delay.store(Delay::Forever as u8, Relaxed);
-                return Err(Error::ForeignCapture(stream));
+                return Err(Error::ForeignCapture { stream });
             }
             (Some(stream), _) if !(ask_if_idle && self.driver.is_idle(stream)?) => {
                 self.record(marks, fresh)?

@@ -80,11 +80,11 @@ static void misuse_changes_nothing(void) {
 
 static void pinned_memory_is_the_cpus(void) {
   void *pinned;
-  SUCCEEDS(cuslab_allocate_host(pool, 1000, 0, &pinned));
+  SUCCEEDS(cuslab_allocate_pinned(pool, 1000, 0, &pinned));
   memset(pinned, 1, 1000);
-  cuslab_status host = CUSLAB_STATUS_INIT;
-  SUCCEEDS(cuslab_get_host_status(pool, &host));
-  EXPECT(host.requested_bytes == 1000 && status_of(pool).used_bytes == 0);
+  cuslab_status pinned = CUSLAB_STATUS_INIT;
+  SUCCEEDS(cuslab_get_pinned_status(pool, &pinned));
+  EXPECT(pinned.requested_bytes == 1000 && status_of(pool).used_bytes == 0);
   SUCCEEDS(cuslab_deallocate(pool, pinned, 1000, PER_THREAD_STREAM));
 }
 

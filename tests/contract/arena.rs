@@ -19,7 +19,7 @@ fn typed_allocations_share_one_reservation_and_stay_apart(rig: &Rig) -> Outcome 
 
     assert_fails!(
         arena.allocate::<u8>(2561),
-        Error::ArenaFull { requested: 2561, available: 2560, .. }
+        Error::ArenaFull { requested_bytes: 2561, available_bytes: 2560, .. }
     );
     assert_fails!(arena.allocate::<u8>(usize::MAX), Error::ArenaFull { .. });
     assert_fails!(arena.allocate::<u64>(usize::MAX), Error::SizeOverflow { .. });

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::thread;
 
 use bytemuck::{Pod, Zeroable};
-use cuslab::{Buffer, Error, Graph, HostBuffer, Pool, Refused, Stream, View, ViewMut};
+use cuslab::{Buffer, Error, Graph, PinnedBuffer, Pool, Refused, Stream, View, ViewMut};
 use half::{bf16, f16};
 use num_complex::Complex;
 
@@ -26,7 +26,7 @@ struct Tile([u8; 1024]);
 #[test]
 fn handles_buffers_and_errors_cross_threads() {
     fn crosses<T: Send + Sync>() {}
-    crosses::<(Pool, Stream, Graph, Error, Buffer<f64>, HostBuffer<f64>)>();
+    crosses::<(Pool, Stream, Graph, Error, Buffer<f64>, PinnedBuffer<f64>)>();
     crosses::<(View<'_, f64>, ViewMut<'_, f64>)>();
 }
 
@@ -78,7 +78,7 @@ fn empty_buffers_and_zero_sized_types_take_nothing_from_a_full_pool(rig: &Rig) -
         for _ in 0..50 {
             let mut empty = stream.allocate_zeroed::<f64>(0)?;
             empty.copy_from_host(&[])?;
-            pool.default_stream().copy(&mut empty, &pool.allocate_host::<f64>(0)?)?;
+            pool.default_stream().copy(&mut empty, &pool.allocate_pinned::<f64>(0)?)?;
             assert_eq!((empty.try_clone()?.to_vec()?, empty.granted_bytes()), (vec![], 0));
             pool.deallocate(empty)?;
 

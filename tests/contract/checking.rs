@@ -89,7 +89,7 @@ fn a_write_after_the_free_is_reported(rig: &Rig) -> Outcome {
 fn fresh_and_freed_memory_is_poisoned(rig: &Rig) -> Outcome {
     let pool = checked(rig);
     assert!(pool.allocate::<f64>(100)?.to_vec()?.iter().all(|x| x.is_nan()));
-    assert!(pool.allocate_host::<f32>(100)?.as_slice()?.iter().all(|x| x.is_nan()));
+    assert!(pool.allocate_pinned::<f32>(100)?.as_slice()?.iter().all(|x| x.is_nan()));
     let address = filled(pool.default_stream(), 100, 7_u8)?.address();
     assert!(!rig.foreign().read(pool.default_stream().raw(), address, 100)?.contains(&7));
     Ok(())

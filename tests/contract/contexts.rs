@@ -28,7 +28,7 @@ fn new_context(rig: &Rig) -> Outcome<Arc<CudaContext>> {
 /// Allocates, uses and drops, on the device and the host, across streams.
 fn exercise(pool: &Pool) -> Outcome {
     let buffer = pool.allocate_from(&ramp(1000))?;
-    assert_eq!(pool.new_stream()?.to_host(&*buffer.try_clone()?)?.as_slice()?, ramp(1000));
+    assert_eq!(pool.new_stream()?.to_pinned(&*buffer.try_clone()?)?.as_slice()?, ramp(1000));
     Ok(())
 }
 
@@ -85,7 +85,7 @@ fn a_stream_of_another_context_is_refused_by_name(rig: &Rig) -> Outcome {
         refusals.push(raw::allocate(&pool, 100, theirs.raw()).map(drop));
     }
     for refusal in refusals {
-        let message = assert_fails!(refusal, Error::ForeignStream(named) if *named == theirs.raw());
+        let message = assert_fails!(refusal, Error::ForeignStream { stream: named, .. } if *named == theirs.raw());
         assert_mentions(message, &[&format!("{:p}", theirs.raw().as_ptr::<()>())]);
     }
     assert_filled(&buffer, 7);
@@ -119,9 +119,9 @@ fn each_device_refuses_what_only_the_other_can_do(rig: &Rig) -> Outcome {
             unsafe { stream.launch_builder(&kernel).launch(LaunchConfig::for_num_elems(1)) };
         assert_fails!(launched, Error::NeedsSimulation);
     } else {
-        assert_fails!(pool.allocate::<u8>(1)?.on(stream), Error::NeedsGpu(_));
-        assert_fails!(stream.cudarc(), Error::NeedsGpu(_));
-        assert_mentions(assert_fails!(pool.context(), Error::NeedsGpu(_)), &["simulated"]);
+        assert_fails!(pool.allocate::<u8>(1)?.on(stream), Error::NeedsGpu { .. });
+        assert_fails!(stream.cudarc(), Error::NeedsGpu { .. });
+        assert_mentions(assert_fails!(pool.context(), Error::NeedsGpu { .. }), &["simulated"]);
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ fn data_survives_every_direction_on_any_stream(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     let [a, b] = new_streams(&pool);
     let (mut first, mut second) = (pool.allocate(5000)?, a.allocate(5000)?);
-    let (mut pinned, mut more_pinned) = (pool.allocate_host(5000)?, pool.allocate_host(5000)?);
+    let (mut pinned, mut more_pinned) = (pool.allocate_pinned(5000)?, pool.allocate_pinned(5000)?);
     let mut back = vec![0; 5000];
     a.copy(&mut pinned, &ramp(5000))?;
     b.copy(&mut first, &pinned)?;
@@ -59,7 +59,7 @@ fn strided_copies_move_halos_and_leave_the_rest(rig: &Rig) -> Outcome {
     stream.copy_strided(&mut padded.slice_mut(2..)?, &grid.slice(1..)?, column.source_stride(4))?;
     assert_eq!(padded.to_vec()?, [7, 0, 1, 8, 0, 5, 9, 0, 9]);
 
-    let mut pinned = pool.allocate_host::<u32>(3)?;
+    let mut pinned = pool.allocate_pinned::<u32>(3)?;
     stream.copy_strided(&mut pinned, &grid, Strided::new(3, 1).source_stride(5))?;
     assert_eq!(pinned.as_slice()?, [0, 5, 10]);
     Ok(())
@@ -81,9 +81,9 @@ fn rows_that_overlap_or_overrun_are_refused(rig: &Rig) -> Outcome {
 #[apply(default_fit!)]
 fn copies_between_pool_buffers_do_not_block(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
-    let pinned = pool.allocate_host_from(&ramp(5000))?;
+    let pinned = pool.allocate_pinned_from(&ramp(5000))?;
     let gate = rig.hold(pool.default_stream());
-    let back = pool.allocate_from(&pinned)?.try_clone()?.to_host()?;
+    let back = pool.allocate_from(&pinned)?.try_clone()?.to_pinned()?;
     gate.open();
     assert_eq!(back.as_slice()?, ramp(5000));
     Ok(())
@@ -104,7 +104,7 @@ fn a_copy_of_an_ordinary_slice_is_done_with_it_on_return(rig: &Rig) -> Outcome {
 fn a_staged_upload_neither_waits_nor_needs_its_slice_afterwards(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     let (stream, mut data, mut buffer) = (pool.new_stream()?, ramp(5000), pool.allocate(5000)?);
-    pool.allocate_host::<u8>(1)?;
+    pool.allocate_pinned::<u8>(1)?;
     let gate = rig.hold(&stream);
     stream.upload_staged(&mut buffer, &data)?;
     data.fill(0);
@@ -116,12 +116,12 @@ fn a_staged_upload_neither_waits_nor_needs_its_slice_afterwards(rig: &Rig) -> Ou
 #[apply(everywhere!)]
 fn staged_copies_pass_more_than_the_host_pool_holds(rig: &Rig) -> Outcome {
     let small = Size::bytes(64 * KIB);
-    let pool = rig.pool_with(rig.config(MIB).host_size(small).host_max_size(small));
+    let pool = rig.pool_with(rig.config(MIB).pinned_size(small).pinned_max_size(small));
     let (data, mut back) = (ramp(200_001), vec![0; 200_001]);
     let mut buffer = pool.allocate(data.len())?;
     pool.new_stream()?.upload_staged(&mut buffer, &data)?;
     pool.new_stream()?.download_staged(&mut back, &buffer)?;
     assert!(back == data);
-    assert_eq!(host(&pool.status()).total_bytes, 64 * KIB);
+    assert_eq!(pinned_pool(&pool.status()).total_bytes, 64 * KIB);
     Ok(())
 }

@@ -14,7 +14,7 @@ fn a_kernels_fault_is_reported_and_not_taken_for_a_lack_of_memory(rig: &Rig) -> 
         let [a, b] = new_streams(&pool);
         let (mut secret, shared) = (filled(&a, MIB, 1_u8)?, filled(&a, MIB, 2_u8)?);
         secret.wipe_on_free();
-        let pinned = b.to_host(&shared)?;
+        let pinned = b.to_pinned(&shared)?;
         rig.poke(&a, 8, 0, None)?;
 
         let later_calls = [
@@ -81,7 +81,7 @@ fn whichever_call_fails_a_crossing_of_streams_loses_nothing(rig: &Rig) -> Outcom
         device.fail_call(nth);
         let crossing = || {
             rig.snapshot(&b, &kept)?;
-            rig.snapshot(&a, &kept)?.to_host()?.as_slice().map(|copy| assert_all(copy, 7))
+            rig.snapshot(&a, &kept)?.to_pinned()?.as_slice().map(|copy| assert_all(copy, 7))
         };
         failures += u32::from(crossing().is_err());
         let calls = device.counts().calls - calls_before;

@@ -15,12 +15,12 @@ fn work_on_the_capturing_stream_is_refused_and_the_capture_stays_valid(rig: &Rig
     let address = buffer.address();
     let graph = foreign.capture(stream.raw(), || {
         assert_mentions(
-            assert_fails!(buffer.fill(3), Error::ForeignCapture(_)),
+            assert_fails!(buffer.fill(3), Error::ForeignCapture { .. }),
             &["Stream::capture"],
         );
-        assert_fails!(stream.allocate_zeroed::<u8>(100), Error::ForeignCapture(_));
-        assert_fails!(stream.synchronize(), Error::ForeignCapture(_));
-        assert_fails!(allocate(&pool, 100, stream.raw()), Error::ForeignCapture(_));
+        assert_fails!(stream.allocate_zeroed::<u8>(100), Error::ForeignCapture { .. });
+        assert_fails!(stream.synchronize(), Error::ForeignCapture { .. });
+        assert_fails!(allocate(&pool, 100, stream.raw()), Error::ForeignCapture { .. });
         foreign.fill(stream.raw(), address, 2, 100)
     })?;
     graph.launch(stream.raw())?;
@@ -62,7 +62,7 @@ fn a_capture_in_global_mode_survives_another_thread_that_is_short_of_memory(rig:
             let mut taken = exhaust(ours, MIB);
             assert!(taken.len() >= 6);
             taken.iter_mut().try_for_each(|buffer| theirs.fill(buffer, 3))?;
-            assert_all(taken[0].to_host()?.as_slice()?, 3);
+            assert_all(taken[0].to_pinned()?.as_slice()?, 3);
             assert_filled(&taken[1], 3);
         }
         assert_eq!(pool.trim()?, 4 * MIB);

@@ -110,13 +110,13 @@ fn what_cannot_be_captured_is_refused_and_the_capture_stays_valid(rig: &Rig) -> 
     let stream = pool.default_stream();
     let mut buffer = filled(stream, 100, 1_u32)?;
     let (mut graph, ()) = stream.capture(|| {
-        assert_fails!(buffer.to_vec(), Error::Capturing(_));
-        assert_fails!(stream.synchronize(), Error::Capturing(_));
-        assert_fails!(stream.capture(|| Ok(())), Error::Capturing(_));
-        assert_fails!(stream.compact(&mut [&mut buffer]), Error::Capturing(_));
+        assert_fails!(buffer.to_vec(), Error::Capturing { .. });
+        assert_fails!(stream.synchronize(), Error::Capturing { .. });
+        assert_fails!(stream.capture(|| Ok(())), Error::Capturing { .. });
+        assert_fails!(stream.compact(&mut [&mut buffer]), Error::Capturing { .. });
         out_of_memory(stream.allocate::<u8>(MIB));
         let elsewhere = thread::scope(|scope| scope.spawn(|| buffer.fill(3)).join().unwrap());
-        assert_fails!(elsewhere, Error::Capturing(_));
+        assert_fails!(elsewhere, Error::Capturing { .. });
         buffer.fill(2)
     })?;
     launch(&mut graph)?;
@@ -151,10 +151,10 @@ fn a_capture_that_fails_or_panics_gives_its_memory_back(rig: &Rig) -> Outcome {
 #[apply(default_fit!)]
 fn a_graph_keeps_the_pinned_buffers_that_it_copies(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
-    let (source, mut target) = (pool.allocate_host_from(&ramp(64))?, pool.allocate(64)?);
+    let (source, mut target) = (pool.allocate_pinned_from(&ramp(64))?, pool.allocate(64)?);
     let (mut graph, ()) = pool.default_stream().capture(|| target.copy_from(&source))?;
     drop(source);
-    let _other = pool.allocate_host_from(&[0_u32; 64])?;
+    let _other = pool.allocate_pinned_from(&[0_u32; 64])?;
     launch(&mut graph)?;
     assert_eq!(target.to_vec()?, ramp(64));
     Ok(())
@@ -165,10 +165,10 @@ fn spilling_and_restoring_are_refused_in_a_capture_and_lose_nothing(rig: &Rig) -
     let pool = rig.pool(2 * MIB);
     let stream = pool.default_stream();
     let mut resident = Spillable::from(filled(stream, LEN, 7_u32)?);
-    let mut spilled = Spillable::from(pool.allocate_host_from(&[8_u32; 100])?);
+    let mut spilled = Spillable::from(pool.allocate_pinned_from(&[8_u32; 100])?);
     stream.capture(|| {
-        assert_fails!(resident.spill(), Error::Capturing(_));
-        assert_fails!(spilled.restore(stream), Error::Capturing(_));
+        assert_fails!(resident.spill(), Error::Capturing { .. });
+        assert_fails!(spilled.restore(stream), Error::Capturing { .. });
         Ok(())
     })?;
     assert_filled(resident.on_device().unwrap(), 7);

@@ -93,14 +93,14 @@ fn pass_through_sends_each_request_to_the_driver_with_the_same_status(rig: &Rig)
         let kept = pool.allocate_from(&ramp(1000))?;
         for _ in 0..3 {
             assert_eq!(
-                rig.snapshot(&pool.new_stream()?, &kept)?.to_host()?.as_slice()?,
+                rig.snapshot(&pool.new_stream()?, &kept)?.to_pinned()?.as_slice()?,
                 ramp(1000)
             );
         }
         assert_eq!(out_of_memory(pool.allocate::<u8>(MIB)).shortage, Shortage::Full);
         let status = pool.status();
         assert_eq!(status.driver_allocations, if pass_through { 4 } else { 1 });
-        assert_eq!(host(&status).driver_allocations, if pass_through { 3 } else { 1 });
+        assert_eq!(pinned_pool(&status).driver_allocations, if pass_through { 3 } else { 1 });
         let bytes =
             [status.total_bytes, status.used_bytes, status.free_bytes, status.requested_bytes];
         Ok((bytes, status.live_allocations, status.total_allocations, status.failures))

@@ -67,7 +67,7 @@ fn a_handler_runs_outside_every_lock(rig: &Rig) -> Outcome {
     let mut hog = Some(pool.allocate::<u8>(MIB)?);
     let use_everything = || -> cuslab::Result<bool> {
         drop(hog.take());
-        pool.new_stream()?.allocate_zeroed::<u8>(MIB)?.to_host()?;
+        pool.new_stream()?.allocate_zeroed::<u8>(MIB)?.to_pinned()?;
         pool.set_out_of_memory_handler(|_| Ok(false));
         pool.trim()?;
         pool.check().map(|()| pool.status().used_bytes == 0)

@@ -57,7 +57,7 @@ fn a_buffer_outlives_its_streams_handle(rig: &Rig) -> Outcome {
 #[apply(everywhere!)]
 fn buffers_stay_usable_after_their_pool_is_dropped(rig: &Rig) -> Outcome {
     let pool = Pool::initialize(rig.config(MIB))?;
-    let (mut buffer, pinned) = (pool.allocate(1000)?, pool.allocate_host_from(&ramp(1000))?);
+    let (mut buffer, pinned) = (pool.allocate(1000)?, pool.allocate_pinned_from(&ramp(1000))?);
     drop(pool);
     buffer.copy_from(&pinned)?;
     drop(pinned);
@@ -80,12 +80,14 @@ fn a_slab_goes_back_to_the_driver_only_after_its_last_work(rig: &Rig) -> Outcome
 fn shutdown_says_what_is_live_and_changes_nothing(rig: &Rig) -> Outcome {
     let pool = rig.pool_with(rig.config(MIB).tracking(true));
     let key = pool.request::<u8>(1000).label("relinearisation key").zeroed()?;
-    let message =
-        assert_fails!(pool.shutdown(), Error::StillInUse { allocations: 1, bytes: 1024, .. });
+    let message = assert_fails!(
+        pool.shutdown(),
+        Error::StillInUse { live_allocations: 1, used_bytes: 1024, .. }
+    );
     assert_mentions(message, &["relinearisation key", file!()]);
-    let pinned = key.to_host()?;
+    let pinned = key.to_pinned()?;
     drop(key);
-    assert_fails!(pool.shutdown(), Error::StillInUse { allocations: 1, .. });
+    assert_fails!(pool.shutdown(), Error::StillInUse { live_allocations: 1, .. });
     assert_all(pinned.as_slice()?, 0);
     assert_all_available(&pool);
     Ok(())
@@ -96,12 +98,12 @@ fn shutdown_gives_all_memory_back_while_handles_live(rig: &Rig) -> Outcome {
     let (free_before, _) = rig.memory();
     let pool = rig.pool(GIB);
     let stream = pool.new_stream()?;
-    filled(&stream, 1000, 1_u8)?.to_host()?;
+    filled(&stream, 1000, 1_u8)?.to_pinned()?;
     pool.shutdown()?;
-    assert_eq!((pool.status().total_bytes, host(&pool.status()).total_bytes), (0, 0));
+    assert_eq!((pool.status().total_bytes, pinned_pool(&pool.status()).total_bytes), (0, 0));
     assert!(rig.memory().0 + GIB / 2 > free_before);
     assert_fails!(stream.allocate::<u8>(1), Error::ShutDown);
-    assert_fails!(pool.allocate_host::<u8>(1), Error::ShutDown);
+    assert_fails!(pool.allocate_pinned::<u8>(1), Error::ShutDown);
     pool.shutdown()?;
     Ok(())
 }

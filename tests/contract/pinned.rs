@@ -6,41 +6,46 @@ use crate::rig::*;
 
 const LEN: usize = MIB / 4;
 
-/// A host pool with room for one buffer, so that the next gets the same block.
+/// A pinned pool with room for one buffer, so that the next gets the same block.
 fn cramped(rig: &Rig) -> Pool {
-    rig.pool_with(rig.config(4 * MIB).host_size(Size::bytes(MIB)).host_max_size(Size::bytes(MIB)))
+    rig.pool_with(
+        rig.config(4 * MIB).pinned_size(Size::bytes(MIB)).pinned_max_size(Size::bytes(MIB)),
+    )
 }
 
 #[apply(default_fit!)]
 fn it_starts_at_100_mib_on_first_use_and_may_grow_to_a_share_of_ram(rig: &Rig) -> Outcome {
     let pool = rig.pool_with(rig.defaults().size(Size::bytes(MIB)));
-    assert_eq!(host(&pool.status()).total_bytes, 0);
-    let _first = pool.allocate_host::<u8>(1)?;
+    assert_eq!(pinned_pool(&pool.status()).total_bytes, 0);
+    let _first = pool.allocate_pinned::<u8>(1)?;
     let status = pool.status();
-    assert_eq!((host(&status).total_bytes, host(&status).used_bytes), (100 * MIB, 256));
+    assert_eq!(
+        (pinned_pool(&status).total_bytes, pinned_pool(&status).used_bytes),
+        (100 * MIB, 256)
+    );
     assert_eq!(status.used_bytes, 0);
 
     // SAFETY: it takes no pointer.
     let ram = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) };
-    assert!((100 * MIB + 1..=ram as usize / 5 * 2).contains(&host(&status).max_bytes));
-    let tenth = rig.pool_with(rig.config(MIB).host_max_size(Size::fraction(0.1)));
-    assert!((4 * MIB..=ram as usize / 10).contains(&host(&tenth.status()).max_bytes));
+    assert!((100 * MIB + 1..=ram as usize / 5 * 2).contains(&pinned_pool(&status).max_bytes));
+    let tenth = rig.pool_with(rig.config(MIB).pinned_max_size(Size::fraction(0.1)));
+    assert!((4 * MIB..=ram as usize / 10).contains(&pinned_pool(&tenth.status()).max_bytes));
     Ok(())
 }
 
 #[apply(everywhere!)]
 fn a_request_is_zeroed_or_copied_for_the_cpu(rig: &Rig) -> Outcome {
     let pool = cramped(rig);
-    assert!(pool.request_host(LEN).copy_of(&ramp(LEN))?.as_slice()? == ramp(LEN));
-    assert_all(pool.request_host::<u32>(LEN).zeroed()?.as_slice()?, 0);
+    assert!(pool.request_pinned(LEN).copy_of(&ramp(LEN))?.as_slice()? == ramp(LEN));
+    assert_all(pool.request_pinned::<u32>(LEN).zeroed()?.as_slice()?, 0);
     Ok(())
 }
 
 #[apply(everywhere!)]
 fn it_grows_to_its_maximum_and_then_says_which_pool_is_full(rig: &Rig) -> Outcome {
-    let pool = rig.pool_with(rig.config(MIB).host_max_size(Size::bytes(8 * MIB)));
-    let taken = [pool.allocate_host::<u8>(4 * MIB)?, pool.allocate_host(4 * MIB)?];
-    let refusal = out_of_memory(pool.allocate_host::<u8>(1));
+    let pool = rig.pool_with(rig.config(MIB).pinned_max_size(Size::bytes(8 * MIB)));
+    let taken = [pool.allocate_pinned::<u8>(4 * MIB)?, pool.allocate_pinned(4 * MIB)?];
+    let refusal = out_of_memory(pool.allocate_pinned::<u8>(1));
     assert_eq!((refusal.pinned, refusal.shortage), (true, Shortage::Full));
     assert_mentions(refusal, &["pinned host"]);
     drop(taken);
@@ -53,11 +58,11 @@ fn an_upload_carries_the_old_data_though_the_cpu_writes_the_blocks_next_owner(
     rig: &Rig,
 ) -> Outcome {
     let pool = cramped(rig);
-    let source = pool.allocate_host_from(&vec![7_u32; LEN])?;
+    let source = pool.allocate_pinned_from(&vec![7_u32; LEN])?;
     let gate = rig.hold(pool.default_stream());
     let uploaded = pool.allocate_from(&source)?;
     drop(source);
-    let mut next_owner = pool.allocate_host::<u32>(LEN)?;
+    let mut next_owner = pool.allocate_pinned::<u32>(LEN)?;
     gate.open_during(|| next_owner.as_mut_slice().map(|slice| slice.fill(9)))?;
     assert_filled(&uploaded, 7);
     Ok(())
@@ -66,11 +71,11 @@ fn an_upload_carries_the_old_data_though_the_cpu_writes_the_blocks_next_owner(
 #[apply(everywhere!)]
 fn the_cpu_takes_idle_memory_rather_than_wait_for_an_upload(rig: &Rig) -> Outcome {
     let pool = rig.pool(4 * MIB);
-    let source = pool.allocate_host_from(&vec![7_u32; LEN])?;
+    let source = pool.allocate_pinned_from(&vec![7_u32; LEN])?;
     let gate = rig.hold(pool.default_stream());
     let uploaded = pool.allocate_from(&source)?;
     drop(source);
-    pool.allocate_host::<u32>(LEN)?.as_mut_slice()?.fill(9);
+    pool.allocate_pinned::<u32>(LEN)?.as_mut_slice()?.fill(9);
     gate.open();
     assert_filled(&uploaded, 7);
     Ok(())
@@ -79,7 +84,7 @@ fn the_cpu_takes_idle_memory_rather_than_wait_for_an_upload(rig: &Rig) -> Outcom
 #[apply(default_fit!)]
 fn the_cpu_reads_beside_an_upload_but_writes_only_after_it(rig: &Rig) -> Outcome {
     let pool = cramped(rig);
-    let mut source = pool.allocate_host_from(&vec![7_u32; LEN])?;
+    let mut source = pool.allocate_pinned_from(&vec![7_u32; LEN])?;
     let gate = rig.hold(pool.default_stream());
     let uploaded = pool.allocate_from(&source)?;
     assert_all(source.as_slice()?, 7);
@@ -91,7 +96,7 @@ fn the_cpu_reads_beside_an_upload_but_writes_only_after_it(rig: &Rig) -> Outcome
 #[apply(default_fit!)]
 fn the_cpu_waits_for_a_download_but_not_for_the_streams_later_work(rig: &Rig) -> Outcome {
     let pool = cramped(rig);
-    let mut landing = pool.allocate_host_from(&vec![0_u32; LEN])?;
+    let mut landing = pool.allocate_pinned_from(&vec![0_u32; LEN])?;
     let stream = pool.default_stream();
     let before = rig.hold(stream);
     stream.copy(&mut landing, &filled(stream, LEN, 7)?)?;
@@ -105,11 +110,11 @@ fn the_cpu_waits_for_a_download_but_not_for_the_streams_later_work(rig: &Rig) ->
 fn a_download_into_a_reused_block_waits_for_the_upload_from_it(rig: &Rig) -> Outcome {
     let pool = cramped(rig);
     let [a, b] = new_streams(&pool);
-    let source = pool.allocate_host_from(&vec![7_u32; LEN])?;
+    let source = pool.allocate_pinned_from(&vec![7_u32; LEN])?;
     let gate = rig.hold(&a);
     let uploaded = a.allocate_from(&source)?;
     drop(source);
-    let downloaded = filled(&b, LEN, 9_u32)?.to_host()?;
+    let downloaded = filled(&b, LEN, 9_u32)?.to_pinned()?;
     gate.open();
     assert_filled(&uploaded, 7);
     assert_all(downloaded.as_slice()?, 9);
@@ -121,10 +126,10 @@ fn a_spilled_buffer_frees_its_device_memory_at_once_and_comes_back_whole(rig: &R
     let pool = rig.pool(MIB);
     let [a, b] = new_streams(&pool);
     let mut key = Spillable::from(a.allocate_from(&ramp(LEN))?);
-    pool.allocate_host::<u8>(1)?;
+    pool.allocate_pinned::<u8>(1)?;
     let gate = rig.hold(&a);
     assert!(key.spill()? && !key.spill()?);
-    assert_eq!((pool.status().used_bytes, host(&pool.status()).used_bytes), (0, MIB));
+    assert_eq!((pool.status().used_bytes, pinned_pool(&pool.status()).used_bytes), (0, MIB));
 
     let in_the_way = filled(&b, LEN, 0_u32)?;
     out_of_memory(key.restore(&b));
@@ -133,7 +138,7 @@ fn a_spilled_buffer_frees_its_device_memory_at_once_and_comes_back_whole(rig: &R
     let restored = key.restore(&b)?;
     gate.open();
     assert!(restored.to_vec()? == ramp(LEN));
-    assert_eq!(host(&pool.status()).used_bytes, 0);
+    assert_eq!(pinned_pool(&pool.status()).used_bytes, 0);
     Ok(())
 }
 

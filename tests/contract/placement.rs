@@ -194,7 +194,7 @@ fn an_alignment_that_is_no_power_of_two_is_refused(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     for align in [0, 3, 768, usize::MAX] {
         let request = pool.request::<u64>(1).align(align).allocate();
-        assert_fails!(request, Error::InvalidAlignment(given) if *given == align);
+        assert_fails!(request, Error::InvalidAlignment { align: given, .. } if *given == align);
     }
     out_of_memory(pool.request::<u8>(1).align(1 << 63).allocate());
     Ok(())

@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::thread;
 
-use cuslab::{Buffer, Error, HostBuffer, Pool};
+use cuslab::{Buffer, Error, PinnedBuffer, Pool};
 
 use crate::rig::*;
 
@@ -20,7 +20,10 @@ fn the_global_pool_refuses_other_settings_until_it_is_shut_down(rig: &Rig) -> Ou
         let pool = Pool::global(0).unwrap();
         racing.into_iter().try_for_each(|each| each.map(|each| assert_eq!(each, pool)))?;
         assert_eq!(Pool::global(1), None);
-        assert_fails!(Pool::initialize_global(rig.config(2 * MIB)), Error::AlreadyInitialized(0));
+        assert_fails!(
+            Pool::initialize_global(rig.config(2 * MIB)),
+            Error::AlreadyInitialized { device: 0, .. }
+        );
 
         let live = pool.allocate::<u8>(1)?;
         assert_fails!(pool.shutdown(), Error::StillInUse { .. });
@@ -34,13 +37,13 @@ fn the_global_pool_refuses_other_settings_until_it_is_shut_down(rig: &Rig) -> Ou
     })
 }
 
-type Busy = (Pool, Buffer<u8>, HostBuffer<u8>);
+type Busy = (Pool, Buffer<u8>, PinnedBuffer<u8>);
 
 /// A pool with live buffers, and work queued on two streams.
 fn busy(pool: Pool) -> Outcome<Busy> {
     let (stream, mut buffer) = (pool.new_stream()?, pool.allocate(64 * MIB)?);
     buffer.wipe_on_free();
-    let pinned = buffer.slice(..1000)?.to_host()?;
+    let pinned = buffer.slice(..1000)?.to_pinned()?;
     (0..200).try_for_each(|stamp| stream.fill(&mut buffer, stamp))?;
     Ok((pool, buffer, pinned))
 }
@@ -92,7 +95,8 @@ fn exiting_with_buffers_live_and_work_queued_succeeds_100_times_in_100(rig: &Rig
 fn a_forked_child_gets_an_error_that_says_so_and_the_parent_is_unharmed(rig: &Rig) -> Outcome {
     rig.isolated(|| {
         let pool = Pool::initialize(rig.config(MIB))?;
-        let (buffer, pinned) = (pool.allocate_from(&ramp(100))?, pool.allocate_host_from(&[1_u8])?);
+        let (buffer, pinned) =
+            (pool.allocate_from(&ramp(100))?, pool.allocate_pinned_from(&[1_u8])?);
         // SAFETY: the only other threads are the harness's, which is waiting, and the driver's.
         let child = unsafe { libc::fork() };
         if child == 0 {
@@ -112,9 +116,9 @@ fn a_forked_child_gets_an_error_that_says_so_and_the_parent_is_unharmed(rig: &Ri
     })
 }
 
-fn use_in_child(rig: &Rig, pool: Pool, mut buffer: Buffer<u32>, pinned: HostBuffer<u8>) {
+fn use_in_child(rig: &Rig, pool: Pool, mut buffer: Buffer<u32>, pinned: PinnedBuffer<u8>) {
     assert_mentions(assert_fails!(pool.allocate::<u8>(1), Error::Forked), &["fork"]);
-    assert_fails!(pool.allocate_host::<u8>(1), Error::Forked);
+    assert_fails!(pool.allocate_pinned::<u8>(1), Error::Forked);
     assert_fails!(pool.new_stream(), Error::Forked);
     assert_fails!(pool.default_stream().synchronize(), Error::Forked);
     assert_fails!(pool.shutdown(), Error::Forked);

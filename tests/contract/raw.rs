@@ -26,14 +26,17 @@ fn each_bad_free_has_its_own_error_and_harms_nothing(rig: &Rig) -> Outcome {
     free(&pool, freed, stream)?;
     let before = pool.status();
 
-    assert_fails!(free(&pool, freed, stream), Error::NotAllocated(address) if *address == freed);
+    assert_fails!(free(&pool, freed, stream), Error::NotAllocated { address, .. } if *address == freed);
     let (interior, foreign) = (free(&pool, live + 8, stream), free(&pool, theirs, stream));
     assert_fails!(interior, Error::InteriorPointer { start, .. } if *start == live);
-    assert_fails!(foreign, Error::ForeignPointer(address) if *address == theirs);
-    assert_fails!(free(&pool, owned.address(), stream), Error::NotAllocated(_));
+    assert_fails!(foreign, Error::ForeignPointer { address, .. } if *address == theirs);
+    assert_fails!(free(&pool, owned.address(), stream), Error::NotAllocated { .. });
     // SAFETY: the legacy stream is always alive, and the allocation has no uses.
     let free_sized = |bytes| unsafe { pool.deallocate_raw(live, Some(bytes), stream) };
-    assert_fails!(free_sized(1024), Error::WrongSize { given: 1024, allocated: 1000, .. });
+    assert_fails!(
+        free_sized(1024),
+        Error::WrongSize { given_bytes: 1024, allocated_bytes: 1000, .. }
+    );
     assert_eq!(pool.status(), before);
     free_sized(1000)?;
     Ok(free(&other, theirs, stream)?)
@@ -46,9 +49,9 @@ fn raw_requests_take_alignments_and_no_bytes(rig: &Rig) -> Outcome {
     free(&pool, 0, stream)?;
     // SAFETY: the legacy stream is always alive.
     let aligned = |align| unsafe { pool.allocate_raw(100, align, stream) };
-    assert_fails!(aligned(3), Error::InvalidAlignment(3));
+    assert_fails!(aligned(3), Error::InvalidAlignment { align: 3, .. });
     out_of_memory(allocate(&pool, usize::MAX, stream));
-    for address in [aligned(4096)?, pool.allocate_host_raw(100, 4096)?] {
+    for address in [aligned(4096)?, pool.allocate_pinned_raw(100, 4096)?] {
         assert_eq!(address % 4096, 0);
         free(&pool, address, stream)?;
     }
@@ -150,8 +153,40 @@ fn a_buffer_turns_into_a_pointer_and_back_in_stream_order(rig: &Rig) -> Outcome 
     their_gate.open();
     gate.open();
     assert_eq!(seen.to_vec()?, [0x0202_0202, 0x0101_0101]);
-    assert_fails!(free(&pool, address, theirs.raw), Error::NotAllocated(_));
+    assert_fails!(free(&pool, address, theirs.raw), Error::NotAllocated { .. });
     Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_pinned_buffer_turns_into_a_pointer_and_back_and_the_cpu_waits(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool(MIB), rig.foreign());
+    let (theirs, ours) = (foreign.new_stream()?, pool.default_stream());
+    let (source, gate) = (filled(ours, 8, 1_u8)?, rig.hold(ours));
+    // SAFETY: the stream is alive.
+    let address = unsafe { pool.buffer_into_raw(source.to_pinned()?, theirs.raw) }?;
+    foreign.fill(theirs.raw, address, 2, 4)?;
+    // SAFETY: the stream is alive, and follows every use.
+    let back = unsafe { pool.pinned_buffer_from_raw::<u32>(address, theirs.raw) }?;
+    gate.open();
+    assert_eq!(back.as_slice()?, [0x0202_0202, 0x0101_0101]);
+    Ok(())
+}
+
+#[apply(everywhere!)]
+fn a_pointer_of_the_other_memory_does_not_become_a_buffer(rig: &Rig) -> Outcome {
+    let (pool, stream) = (rig.pool(MIB), RawStream::LEGACY);
+    let (device, pinned) = (allocate(&pool, 8, stream)?, pool.allocate_pinned_raw(8, 1)?);
+    // SAFETY: the legacy stream is always alive, and nothing has used the memory.
+    let (as_pinned, as_device) = unsafe {
+        (
+            pool.pinned_buffer_from_raw::<u8>(device, stream),
+            pool.buffer_from_raw::<u8>(pinned, stream),
+        )
+    };
+    assert_fails!(as_pinned, Error::WrongMemory { pinned: false, .. });
+    assert_fails!(as_device, Error::WrongMemory { pinned: true, .. });
+    free(&pool, device, stream)?;
+    Ok(free(&pool, pinned, stream)?)
 }
 
 #[apply(everywhere!)]
@@ -192,14 +227,14 @@ fn a_foreign_stream_that_lives_on_can_be_attached(rig: &Rig) -> Outcome {
 #[apply(everywhere!)]
 fn held_frees_stay_out_of_use_until_their_last_guard_is_dropped(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
-    let (early, pinned) = (pool.allocate::<u8>(MIB / 2)?, pool.allocate_host::<u8>(KIB)?);
+    let (early, pinned) = (pool.allocate::<u8>(MIB / 2)?, pool.allocate_pinned::<u8>(KIB)?);
     let (outer, inner) = (pool.hold_frees()?, pool.hold_frees()?);
     drop((early, pinned, pool.new_stream()?.allocate::<u8>(MIB / 4)?));
     free(&pool, allocate(&pool, MIB / 4, RawStream::LEGACY)?, RawStream::LEGACY)?;
     drop(outer);
     let status = pool.status();
     assert_eq!((status.held_bytes, status.used_bytes, status.live_allocations), (MIB, MIB, 0));
-    assert_eq!(host(&status).held_bytes, KIB);
+    assert_eq!(pinned_pool(&status).held_bytes, KIB);
     out_of_memory(pool.allocate::<u8>(1));
     drop(inner);
     assert_all_available(&pool);

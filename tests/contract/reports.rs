@@ -38,10 +38,10 @@ fn every_way_to_allocate_names_the_callers_line(rig: &Rig) -> Outcome {
     let zeroed = pool.allocate_zeroed::<u8>(100)?;
     let copied = pool.allocate_from(&[1_u8; 100])?;
     let _others = (zeroed.try_clone()?, pool.default_stream().arena(100)?);
-    let _pinned = (copied.to_host()?, pool.allocate_host_from(&[1_u8])?);
+    let _pinned = (copied.to_pinned()?, pool.allocate_pinned_from(&[1_u8])?);
     let status = pool.status();
-    assert_eq!((status.holders.len(), host(&status).holders.len()), (4, 2));
-    for holder in status.holders.iter().chain(&host(&status).holders) {
+    assert_eq!((status.holders.len(), pinned_pool(&status).holders.len()), (4, 2));
+    for holder in status.holders.iter().chain(&pinned_pool(&status).holders) {
         assert!(holder.site.starts_with(file!()), "{holder}");
     }
     Ok(())

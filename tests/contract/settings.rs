@@ -76,7 +76,7 @@ fn sizes_parse_from_text_unless_ambiguous() -> Outcome {
 
 #[test]
 fn bad_text_gets_an_error_that_names_the_setting_and_the_value() {
-    for name in ["size", "max_size", "host_size", "host_max_size", "fit", "tracking"] {
+    for name in ["size", "max_size", "pinned_size", "pinned_max_size", "fit", "tracking"] {
         for text in ["NaN", "inf", "-1", "0%", "101%", &"9".repeat(400)] {
             let message = assert_fails!(
                 Config::default().set(name, text),
@@ -96,8 +96,8 @@ fn a_bad_size_gets_an_error_that_names_the_setting_and_the_value(rig: &Rig) -> O
         for (name, config) in [
             ("size", rig.config(MIB).size(size)),
             ("max_size", rig.config(MIB).max_size(size)),
-            ("host_size", rig.config(MIB).host_size(size)),
-            ("host_max_size", rig.config(MIB).host_max_size(size)),
+            ("pinned_size", rig.config(MIB).pinned_size(size)),
+            ("pinned_max_size", rig.config(MIB).pinned_max_size(size)),
         ] {
             let message = assert_fails!(Pool::initialize(config), Error::InvalidSetting { .. });
             assert_mentions(message, &[&format!("invalid {name} "), &size.to_string()]);
@@ -114,9 +114,12 @@ fn a_bad_size_gets_an_error_that_names_the_setting_and_the_value(rig: &Rig) -> O
 #[apply(default_fit!)]
 fn a_maximum_below_the_initial_size_is_refused(rig: &Rig) -> Outcome {
     let (config, less) = (rig.config(4 * MIB), Size::bytes(MIB));
-    let (device, pinned) = (config.clone().max_size(less), config.host_max_size(less));
+    let (device, pinned) = (config.clone().max_size(less), config.pinned_max_size(less));
     assert_fails!(Pool::initialize(device), Error::InvalidSetting { setting: "max_size", .. });
-    assert_fails!(Pool::initialize(pinned), Error::InvalidSetting { setting: "host_max_size", .. });
+    assert_fails!(
+        Pool::initialize(pinned),
+        Error::InvalidSetting { setting: "pinned_max_size", .. }
+    );
     Ok(())
 }
 
@@ -125,10 +128,13 @@ fn the_environment_configures_a_pool_without_a_rebuild(rig: &Rig) -> Outcome {
     match rig.role().as_deref() {
         Some("valid") => {
             let pool = rig.pool_with(rig.on_device(Config::from_env()?));
-            let (buffer, _pinned) = (pool.allocate::<u8>(700)?, pool.allocate_host::<u8>(1)?);
+            let (buffer, _pinned) = (pool.allocate::<u8>(700)?, pool.allocate_pinned::<u8>(1)?);
             let status = pool.status();
             assert_eq!((status.total_bytes, status.max_bytes), (8 * MIB, GIB));
-            assert_eq!((host(&status).total_bytes, host(&status).max_bytes), (MIB, 2 * MIB));
+            assert_eq!(
+                (pinned_pool(&status).total_bytes, pinned_pool(&status).max_bytes),
+                (MIB, 2 * MIB)
+            );
             assert_eq!(Some(buffer.granted_bytes()), Fit::PowerOfTwo.granted_bytes(700));
             assert_eq!(status.holders.len(), 1);
             assert_eq!(
@@ -145,8 +151,8 @@ fn the_environment_configures_a_pool_without_a_rebuild(rig: &Rig) -> Outcome {
             rig.rerun("valid")
                 .env("CUSLAB_SIZE", "8MiB")
                 .env("CUSLAB_MAX_SIZE", "1GiB")
-                .env("CUSLAB_HOST_SIZE", "1MiB")
-                .env("CUSLAB_HOST_MAX_SIZE", "2MiB")
+                .env("CUSLAB_PINNED_SIZE", "1MiB")
+                .env("CUSLAB_PINNED_MAX_SIZE", "2MiB")
                 .env("CUSLAB_FIT", "pow2")
                 .env("CUSLAB_TRACKING", "on")
                 .succeed()?;

@@ -97,11 +97,11 @@ fn counters_tell_hits_from_misses_and_waits(rig: &Rig) -> Outcome {
 fn a_reset_clears_counters_and_peaks_but_not_what_is_live(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     let _live = pool.allocate::<u8>(4096)?;
-    drop((pool.allocate::<u8>(MIB / 2)?, pool.allocate_host::<u8>(4096)?));
+    drop((pool.allocate::<u8>(MIB / 2)?, pool.allocate_pinned::<u8>(4096)?));
     out_of_memory(pool.allocate::<u8>(MIB));
     pool.reset_counters();
     let status = pool.status();
-    for status in [&status, host(&status)] {
+    for status in [&status, pinned_pool(&status)] {
         assert_eq!((status.total_allocations, status.hits, status.misses), (0, 0, 0));
         assert_eq!((status.failures, status.driver_allocations), (0, 0));
         assert_eq!(status.peak_used_bytes, status.used_bytes);
@@ -114,7 +114,7 @@ fn a_reset_clears_counters_and_peaks_but_not_what_is_live(rig: &Rig) -> Outcome 
 fn print_status_shows_both_pools_in_readable_units_beside_exact_bytes(rig: &Rig) -> Outcome {
     if rig.role().is_some() {
         let pool = rig.pool(64 * MIB);
-        let _live = (pool.allocate::<u8>(16 * MIB)?, pool.allocate_host::<u8>(MIB)?);
+        let _live = (pool.allocate::<u8>(16 * MIB)?, pool.allocate_pinned::<u8>(MIB)?);
         pool.print_status();
     } else {
         let device = ["device pool: 25.0%", "64.00 MiB (67108864 B)", "48.00 MiB (50331648 B)"];
@@ -131,7 +131,9 @@ fn the_status_passes_through_serde(rig: &Rig) -> Outcome {
     let pool = rig.pool_with(rig.config(MIB).tracking(true));
     let _live = pool.request::<u8>(1000).label("a \"quoted\"\nlabel").allocate()?;
     let json = serde_json::to_value(pool.status())?;
-    assert_eq!((&json["used_bytes"], &json["host"]["used_bytes"]), (&1024.into(), &0.into()));
+    assert_eq!((&json["used_bytes"], &json["pinned"]["used_bytes"]), (&1024.into(), &0.into()));
     assert_eq!(serde_json::from_value::<cuslab::Status>(json)?, pool.status());
+    let with_fewer_figures: cuslab::Status = serde_json::from_str(r#"{"used_bytes": 256}"#)?;
+    assert_eq!(with_fewer_figures.used_bytes, 256);
     Ok(())
 }

@@ -9,12 +9,12 @@ const BYTES: usize = 64 * KIB;
 
 fn config(rig: &Rig) -> Config {
     let host = Size::bytes(4 * BYTES);
-    rig.config(4 * BYTES).host_size(host).host_max_size(host)
+    rig.config(4 * BYTES).pinned_size(host).pinned_max_size(host)
 }
 
 /// Both slabs start as zeros, since a GPU's fresh memory may hold anything.
 fn blank(pool: Pool) -> Outcome<Pool> {
-    pool.allocate_zeroed::<u8>(4 * BYTES)?.to_host()?.as_slice()?;
+    pool.allocate_zeroed::<u8>(4 * BYTES)?.to_pinned()?.as_slice()?;
     Ok(pool)
 }
 
@@ -31,7 +31,7 @@ fn exposed(pool: &Pool) -> Outcome<(usize, usize)> {
     for block in exhaust(&pool.new_stream()?, 4 * KIB) {
         device += count(&block.to_vec()?);
     }
-    while let Ok(block) = pool.allocate_host::<u8>(4 * KIB) {
+    while let Ok(block) = pool.allocate_pinned::<u8>(4 * KIB) {
         pinned += count(block.as_slice()?);
         taken.push(block);
     }
@@ -41,7 +41,7 @@ fn exposed(pool: &Pool) -> Outcome<(usize, usize)> {
 #[apply(everywhere!)]
 fn without_wiping_the_next_owner_reads_the_secret(rig: &Rig) -> Outcome {
     let pool = blank(rig.pool_with(config(rig)))?;
-    filled(pool.default_stream(), BYTES, SECRET)?.to_host()?;
+    filled(pool.default_stream(), BYTES, SECRET)?.to_pinned()?;
     assert_eq!(exposed(&pool)?, (BYTES, BYTES));
     Ok(())
 }
@@ -49,7 +49,7 @@ fn without_wiping_the_next_owner_reads_the_secret(rig: &Rig) -> Outcome {
 #[apply(everywhere!)]
 fn one_buffer_is_wiped_on_free_on_device_and_host(rig: &Rig) -> Outcome {
     let pool = blank(rig.pool_with(config(rig)))?;
-    let mut pinned = pool.allocate_host_from(&[SECRET; 5000])?;
+    let mut pinned = pool.allocate_pinned_from(&[SECRET; 5000])?;
     pinned.wipe_on_free();
     drop((secret(&pool, BYTES)?, secret(&pool, 300)?, pinned));
     assert_eq!(exposed(&pool)?, (0, 0));
@@ -59,7 +59,7 @@ fn one_buffer_is_wiped_on_free_on_device_and_host(rig: &Rig) -> Outcome {
 #[apply(everywhere!)]
 fn a_whole_pool_is_wiped_on_free_on_device_and_host(rig: &Rig) -> Outcome {
     let pool = blank(rig.pool_with(config(rig).wipe_on_free(true)))?;
-    filled(pool.default_stream(), BYTES, SECRET)?.to_host()?;
+    filled(pool.default_stream(), BYTES, SECRET)?.to_pinned()?;
     pool.default_stream().arena(BYTES)?.allocate(100)?.fill(SECRET)?;
     assert_eq!(exposed(&pool)?, (0, 0));
     Ok(())
@@ -69,7 +69,7 @@ fn a_whole_pool_is_wiped_on_free_on_device_and_host(rig: &Rig) -> Outcome {
 fn a_wipe_follows_the_last_read_without_blocking_the_host(rig: &Rig) -> Outcome {
     let pool = blank(rig.pool_with(config(rig)))?;
     let reader = rig.pool(MIB).new_stream()?;
-    let mut pinned = pool.request_host::<u8>(BYTES).wipe_on_free().allocate()?;
+    let mut pinned = pool.request_pinned::<u8>(BYTES).wipe_on_free().allocate()?;
     pinned.as_mut_slice()?.fill(SECRET);
     let key = secret(&pool, BYTES)?;
     let (mut from_device, mut from_host) = (reader.allocate(BYTES)?, reader.allocate(BYTES)?);
@@ -88,7 +88,7 @@ fn a_wipe_follows_the_last_read_without_blocking_the_host(rig: &Rig) -> Outcome 
 fn shrinking_wipes_the_tail_on_device_and_host(rig: &Rig) -> Outcome {
     let pool = blank(rig.pool_with(config(rig)))?;
     let mut key = secret(&pool, BYTES)?;
-    let mut pinned = key.to_host()?;
+    let mut pinned = key.to_pinned()?;
     key.shrink(1000)?;
     pinned.shrink(1000)?;
     assert_eq!(exposed(&pool)?, (0, 0));
@@ -142,7 +142,7 @@ fn no_secret_goes_back_to_the_driver_however_the_pool_ends(rig: &Rig) -> Outcome
     for (pass_through, shuts_down) in [(false, false), (false, true), (true, false)] {
         let pool = Pool::initialize(config(rig).pass_through(pass_through))?;
         let key = secret(&pool, BYTES)?;
-        let pinned = pool.new_stream()?.to_host(&key)?;
+        let pinned = pool.new_stream()?.to_pinned(&key)?;
         if shuts_down {
             drop((key, pinned));
             pool.shutdown()?;

@@ -15,8 +15,8 @@ impl Program<'_> {
             self.world.pool.check()?;
         }
         let status = self.world.pool.status();
-        let host = status.host.as_deref().unwrap();
-        [&status, host].into_iter().for_each(assert_adds_up);
+        let pinned = status.pinned.as_deref().unwrap();
+        [&status, pinned].into_iter().for_each(assert_adds_up);
         assert!(self.plan.grows() || status.total_bytes == self.plan.slab_bytes);
         if self.plan.threads > 1 {
             return Ok(());
@@ -25,16 +25,19 @@ impl Program<'_> {
         let lens = self.buffers.iter().map(|each| each.buffer.len());
         assert_holds(&status, lens.chain(self.raw.iter().map(|raw| raw.len)));
         let spilled = self.spilled.iter().map(|each| each.spillable.on_host().unwrap().len());
-        assert_holds(host, self.pinned.iter().map(|each| each.buffer.len()).chain(spilled));
+        assert_holds(pinned, self.pinned.iter().map(|each| each.buffer.len()).chain(spilled));
         if self.graphs.is_empty() && self.capture.is_none() && self.hold.is_none() {
-            assert!(self.plan.checking || status.held_bytes + host.held_bytes == 0);
+            assert!(self.plan.checking || status.held_bytes + pinned.held_bytes == 0);
         }
         let counts = self.world.gpu.counts();
         let reserved = |status: &Status| match self.plan.pass_through {
             true => status.used_bytes as u64,
             false => status.total_bytes as u64,
         };
-        assert_eq!((counts.device_bytes, counts.pinned_bytes), (reserved(&status), reserved(host)));
+        assert_eq!(
+            (counts.device_bytes, counts.pinned_bytes),
+            (reserved(&status), reserved(pinned))
+        );
         assert!(status.driver_allocations <= 1 || self.plan.grows() || self.plan.pass_through);
         Ok(())
     }

@@ -146,5 +146,5 @@ fn leave_work_queued(pool: &Pool) -> Result<()> {
     let stream = pool.new_stream()?;
     let mut buffers = [pool.allocate::<u8>(8000)?, stream.allocate(9000)?];
     buffers.iter_mut().try_for_each(|buffer| stream.fill(buffer, 1))?;
-    buffers[0].to_host().map(drop)
+    buffers[0].to_pinned().map(drop)
 }

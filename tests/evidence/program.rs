@@ -141,8 +141,8 @@ impl<'w> Program<'w> {
                     (0..evicted).for_each(|_| _ = take(&mut self.rng, &mut self.buffers));
                 }
             }
-            Error::Capturing(_) if self.capture.is_some() || self.plan.threads > 1 => {}
-            Error::ForeignCapture(_) if self.in_foreign_capture => {}
+            Error::Capturing { .. } if self.capture.is_some() || self.plan.threads > 1 => {}
+            Error::ForeignCapture { .. } if self.in_foreign_capture => {}
             Error::GraphInput if self.plan.graphs => {}
             Error::Driver(_) | Error::Poisoned if self.plan.driver_may_fail() => {}
             error => panic!("unexpected error: {error} ({:?})", self.world.gpu.fault_cause()),

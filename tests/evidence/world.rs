@@ -58,13 +58,13 @@ impl World {
         drop(exchange);
         pool.check().unwrap();
         let status = pool.status();
-        let host = status.host.as_deref().unwrap();
-        for status in [&status, host] {
+        let pinned = status.pinned.as_deref().unwrap();
+        for status in [&status, pinned] {
             assert_eq!(status.used_bytes, status.quarantined_bytes, "{status:?}");
             assert_eq!((status.live_allocations, status.requested_bytes), (0, 0));
             assert_eq!(status.held_bytes, 0);
         }
-        let quarantined = status.quarantined_bytes + host.quarantined_bytes;
+        let quarantined = status.quarantined_bytes + pinned.quarantined_bytes;
         assert!(quarantined == 0 || plan.driver_may_fail() || plan.foreign_captures);
         if status.quarantined_bytes == 0 {
             take_everything(&pool, &plan, &status);
@@ -74,7 +74,7 @@ impl World {
         let (counts, status) = (gpu.counts(), pool.status());
         if !plan.pass_through {
             assert_eq!(counts.device_bytes as usize, status.total_bytes);
-            assert_eq!(counts.pinned_bytes as usize, status.host.unwrap().total_bytes);
+            assert_eq!(counts.pinned_bytes as usize, status.pinned.unwrap().total_bytes);
         }
         drop(pool);
         gpu.advance(usize::MAX);

@@ -23,7 +23,7 @@ fn explore(slabs: usize, model: fn(&Pool, &Simulation)) {
     let run = move || {
         let gpu = Simulation::new(16 << 20);
         let config = Config::default().simulation(&gpu).checking(false).no_log();
-        let config = config.size(Size::bytes(SLAB_BYTES)).host_size(Size::bytes(4096));
+        let config = config.size(Size::bytes(SLAB_BYTES)).pinned_size(Size::bytes(4096));
         let pool = Pool::initialize(config.max_size(Size::bytes(slabs * SLAB_BYTES))).unwrap();
         model(&pool, &gpu);
 

@@ -49,7 +49,7 @@ fn two_threads_read_one_buffer() {
 #[test]
 fn the_cpu_waits_for_both_of_two_uploads() {
     explore(1, |pool, _| {
-        let mut pinned = pool.allocate_host_from(&[1_u8; 100]).unwrap();
+        let mut pinned = pool.allocate_pinned_from(&[1_u8; 100]).unwrap();
         let upload = || drop(pool.allocate_from(&pinned).unwrap());
         together([&upload, &upload]);
         pinned.as_mut_slice().unwrap().fill(2);
@@ -66,7 +66,7 @@ fn another_threads_work_is_run_or_refused_but_never_captured() {
         shuttle::thread::scope(|scope| {
             scope.spawn(|| filled = stream.fill(&mut buffer, 1));
             let captured = stream.capture(|| stream.allocate_zeroed::<u8>(1).map(drop));
-            assert!(matches!(captured, Ok(_) | Err(Error::Capturing(_))), "{captured:?}");
+            assert!(matches!(captured, Ok(_) | Err(Error::Capturing { .. })), "{captured:?}");
         });
         assert_eq!(buffer.to_vec().unwrap(), [u8::from(filled.is_ok())]);
     });

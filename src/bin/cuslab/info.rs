@@ -36,8 +36,8 @@ struct Reservation {
     fit: String,
     size_bytes: u64,
     max_bytes: u64,
-    host_size_bytes: u64,
-    host_max_bytes: u64,
+    pinned_size_bytes: u64,
+    pinned_max_bytes: u64,
 }
 
 pub fn run(fit: Option<Fit>) -> Result<Report> {
@@ -81,8 +81,8 @@ impl Reservation {
             fit: plan.fit.to_string(),
             size_bytes: plan.size_bytes as u64,
             max_bytes: plan.max_bytes as u64,
-            host_size_bytes: plan.host_size_bytes as u64,
-            host_max_bytes: plan.host_max_bytes as u64,
+            pinned_size_bytes: plan.pinned_size_bytes as u64,
+            pinned_max_bytes: plan.pinned_max_bytes as u64,
         }
     }
 }
@@ -100,8 +100,8 @@ impl fmt::Display for Device {
             if plan.max_bytes > plan.size_bytes {
                 row(f, "may grow to", Bytes(plan.max_bytes))?;
             }
-            row(f, "pinned host", format_args!("{}, on first use", Bytes(plan.host_size_bytes)))?;
-            row(f, "may grow to", Bytes(plan.host_max_bytes))?;
+            row(f, "pinned host", format_args!("{}, on first use", Bytes(plan.pinned_size_bytes)))?;
+            row(f, "may grow to", Bytes(plan.pinned_max_bytes))?;
         }
         self.problem.iter().try_for_each(|problem| row(f, "no pool", problem))
     }

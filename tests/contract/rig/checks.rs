@@ -54,8 +54,8 @@ pub fn ramp(len: usize) -> Vec<u32> {
 }
 
 /// The status of the pinned host pool.
-pub fn host(status: &Status) -> &Status {
-    status.host.as_ref().unwrap()
+pub fn pinned_pool(status: &Status) -> &Status {
+    status.pinned.as_ref().unwrap()
 }
 
 #[track_caller]

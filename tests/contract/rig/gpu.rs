@@ -71,13 +71,13 @@ impl Gpu {
             module.load_function(name)?.num_regs()?;
         }
         let config = Config::default().size(Size::bytes(64 * MIB)).checking(false).no_log();
-        let pool = Pool::initialize(config.host_size(Size::bytes(MIB)))?;
+        let pool = Pool::initialize(config.pinned_size(Size::bytes(MIB)))?;
         for (stream, len) in new_streams::<32>(&pool).iter().zip([4, 4096, MIB].iter().cycle()) {
             let mut bytes = stream.allocate_zeroed::<u8>(*len)?;
             bytes.cast_mut()?.fill(1_u32)?;
             let rows = Strided::new(2, 1).source_stride(2);
             stream.copy_strided(&mut bytes.try_clone()?, &bytes, rows)?;
-            stream.allocate_from(&bytes.to_host()?)?.to_vec()?;
+            stream.allocate_from(&bytes.to_pinned()?)?.to_vec()?;
         }
 
         self.context.bind_to_thread()?;

@@ -75,7 +75,7 @@ impl Rig {
         for pool in self.pools.lock().unwrap().drain(..) {
             pool.check()?;
             let status = pool.status();
-            for status in [&status, host(&status)] {
+            for status in [&status, pinned_pool(&status)] {
                 assert_adds_up(status);
                 assert_eq!((status.used_bytes, status.live_allocations), (0, 0), "{status}");
             }
@@ -114,9 +114,9 @@ impl Rig {
         }
     }
 
-    /// One slab of `bytes`, and a small host pool, because pinning is slow.
+    /// One slab of `bytes`, and a small pinned pool, because pinning is slow.
     pub fn config(&self, bytes: usize) -> Config {
-        self.defaults().size(Size::bytes(bytes)).host_size(Size::bytes(4 * MIB))
+        self.defaults().size(Size::bytes(bytes)).pinned_size(Size::bytes(4 * MIB))
     }
 
     pub fn pool(&self, bytes: usize) -> Pool {

@@ -141,7 +141,7 @@ impl Program<'_> {
 
     pub fn use_raw_pinned(&mut self) -> Outcome {
         let (stream, len) = (self.foreign_stream()?, self.rng.usize(1..2048));
-        let address = self.world.pool.allocate_host_raw(len, 8)?;
+        let address = self.world.pool.allocate_pinned_raw(len, 8)?;
         let start = std::ptr::with_exposed_provenance_mut::<u8>(address as usize);
         // SAFETY: these are `len` bytes of host memory that the CPU may touch at once.
         unsafe { start.write_bytes(draw_byte(&mut self.rng), len) };
@@ -215,7 +215,7 @@ impl Program<'_> {
         free().inspect_err(|error| {
             assert!(self.plan.driver_may_fail(), "{error}");
             let again = free();
-            assert!(matches!(again, Ok(()) | Err(Error::NotAllocated(_))), "{again:?}");
+            assert!(matches!(again, Ok(()) | Err(Error::NotAllocated { .. })), "{again:?}");
         })
     }
 }

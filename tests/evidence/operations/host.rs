@@ -15,7 +15,7 @@ pub struct Spilled {
 impl Program<'_> {
     pub fn allocate_pinned(&mut self) -> Outcome {
         let len = self.plan.draw_size(&mut self.rng);
-        let request = self.world.pool.request_host(len);
+        let request = self.world.pool.request_pinned(len);
         let buffer = if self.one_in(4) { request.wipe_on_free() } else { request }.allocate()?;
         self.pinned.push(Modelled::new(buffer, Model::new(UNKNOWN, len)));
         Ok(())

@@ -1,0 +1,75 @@
+//! What a request that does not fit reports.
+
+use std::fmt;
+
+use crate::status::{Bytes, Holder, write_holders};
+
+/// Why a request did not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Shortage {
+    /// It would not fit in the empty pool, grown as far as it may.
+    NeverFits,
+    /// Fewer bytes are free than it needs.
+    Full,
+    /// Enough bytes are free, but not in one stretch.
+    Fragmented,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NeverFits => "can never fit",
+            Self::Full => "full",
+            Self::Fragmented => "fragmented",
+        })
+    }
+}
+
+/// A request that failed, and the pool at that moment.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct OutOfMemory {
+    /// Why it failed.
+    pub shortage: Shortage,
+    /// Whether it was for pinned host memory.
+    pub pinned: bool,
+    /// The bytes asked for.
+    pub requested_bytes: usize,
+    /// The pool's free bytes.
+    pub free_bytes: usize,
+    /// The largest request that the pool's slabs would have served.
+    pub largest_request_bytes: usize,
+    /// The bytes in the pool's slabs.
+    pub total_bytes: usize,
+    /// The most that the pool may reserve.
+    pub max_bytes: usize,
+    /// Whether the pool was allowed to grow, but the driver had no memory for it.
+    pub driver_refused: bool,
+    /// The largest holders of memory, if tracking is on.
+    pub holders: Vec<Holder>,
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "out of {} memory ({}): asked for {}, with {} free of {}; the largest request that \
+             would succeed is {}",
+            if self.pinned { "pinned host" } else { "device" },
+            self.shortage,
+            Bytes(self.requested_bytes),
+            Bytes(self.free_bytes),
+            Bytes(self.total_bytes),
+            Bytes(self.largest_request_bytes),
+        )?;
+        if self.driver_refused {
+            f.write_str("; the driver has no memory to grow the pool")?;
+        } else if self.max_bytes > self.total_bytes {
+            write!(f, "; the pool may not grow beyond {}", Bytes(self.max_bytes))?;
+        }
+        write_holders(f, &self.holders)
+    }
+}
+
+impl std::error::Error for OutOfMemory {}
