@@ -28,7 +28,7 @@ fi
 cp "$wheels/libharness.so" "$wheels/librmm/lib64/librmm.so" \
     "$wheels/rapids_logger/lib64/librapids_logger.so" "$out"
 
-built=$(cargo bench --bench peers --no-run --message-format json-render-diagnostics)
+built=$(cargo bench --features capi --bench peers --no-run --message-format json-render-diagnostics)
 cp "$(echo "$built" | sed -n 's/.*"executable":"\([^"]*\/peers-[^"]*\)".*/\1/p')" "$out/peers"
 strip "$out/peers"
 echo "Run $out/peers from the repository's root."

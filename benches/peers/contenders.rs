@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, PushKernelArg, result, sys};
-use cuslab::{Buffer, Pool, RawStream, Stream};
+use cuslab::{Buffer, Pool, Stream};
 
 use crate::gpu::{Gpu, ONE_THREAD, launch_plainly};
 use crate::workloads::{Allocator, Result};
@@ -55,6 +55,13 @@ impl Contender for Pool {
 pub enum Streams {
     Created(Arc<CudaContext>),
     Legacy(Arc<CudaContext>),
+}
+
+impl Streams {
+    pub fn new(gpu: &Gpu, legacy: bool) -> Self {
+        let context = gpu.context.clone();
+        if legacy { Self::Legacy(context) } else { Self::Created(context) }
+    }
 }
 
 /// A contender that deals in bare addresses.
@@ -130,28 +137,6 @@ impl<A: Addressed> Contender for A {
             stream.synchronize()?;
         }
         self.free(stream, block)
-    }
-}
-
-/// cuslab's raw interface, which its C API wraps.
-pub struct Raw(pub Pool, pub Streams);
-
-impl Addressed for Raw {
-    fn streams(&self) -> &Streams {
-        &self.1
-    }
-
-    #[inline(always)]
-    fn take(&self, stream: &Arc<CudaStream>, bytes: usize) -> Result<u64> {
-        // SAFETY: the stream is borrowed, so it is alive.
-        Ok(unsafe { self.0.allocate_raw(bytes, 256, RawStream::from_ptr(stream.cu_stream())) }?)
-    }
-
-    #[inline(always)]
-    unsafe fn give(&self, stream: &Arc<CudaStream>, address: u64, bytes: usize) -> Result<()> {
-        let stream = RawStream::from_ptr(stream.cu_stream());
-        // SAFETY: the stream is alive, and the caller vouches for the order of the block's uses.
-        Ok(unsafe { self.0.deallocate_raw(address, Some(bytes), stream) }?)
     }
 }
 

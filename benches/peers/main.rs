@@ -4,6 +4,7 @@
 //! `plan` lists the rows. Those with peers are `trials` that each of the `contenders` undergoes;
 //! `launches`, `copies` and `costs` hold the rest. `targets`, `report` and `chart` read `results`.
 
+mod capi;
 mod chart;
 mod contenders;
 mod copies;

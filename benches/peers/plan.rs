@@ -1,12 +1,14 @@
 //! The rows of the benchmark: what each one runs, on whom, and where its figures go.
 
+use crate::capi::CPool;
+use crate::contenders::Streams;
 use crate::gpu::Gpu;
 use crate::options::Options;
 use crate::results::{CUSLAB, Results, Table, row};
 use crate::rmm::Harness;
 use crate::roster::Entrant::{self, *};
 use crate::sampling::Samples;
-use crate::trials::Trial;
+use crate::trials::{Trial, duel};
 use crate::workloads::{CHURN_SIZES, Result, Script};
 use crate::{copies, costs, launches};
 
@@ -117,10 +119,21 @@ impl Run<'_> {
     fn raw(&mut self) {
         for (stream, legacy) in [("a foreign stream", false), ("the legacy stream", true)] {
             for (title, script) in short_scripts() {
-                let place = [(Table::Raw, &*format!("{title} on {stream}"))];
-                self.hold(&Trial::Steady(&script), &[CuslabRaw, RmmPool], legacy, &place);
+                self.raw_row(&format!("{title} on {stream}"), &script, legacy);
             }
         }
+    }
+
+    fn raw_row(&mut self, title: &str, script: &Script, legacy: bool) {
+        let (gpu, both) = (self.gpu, [CuslabRaw, RmmPool]);
+        let Some(rmm) = self.rmm.filter(|_| both.iter().all(|&each| self.options.wants(each)))
+        else {
+            return self.hold(&Trial::Steady(script), &both, legacy, &[(Table::Raw, title)]);
+        };
+        let streams = || Streams::new(gpu, legacy);
+        let measure =
+            || duel(&CPool::new(gpu, streams())?, &rmm.resource("pool", streams())?, script);
+        self.note(both.map(|each| (Table::Raw, title, each.title())), measure());
     }
 
     fn tracking(&mut self) {

@@ -30,7 +30,7 @@ impl Table {
             Self::Calls => "Single calls and handovers, ns",
             Self::Launches => "Launches, ns on the calling thread",
             Self::Overlap => "Stream overlap, ms",
-            Self::Raw => "The raw interface, ns a pair",
+            Self::Raw => "The C interface, ns a pair",
             Self::Tracking => "Tracking, ns a pair",
             Self::Startup => "Start-up, µs",
             Self::Bookkeeping => "Host bookkeeping, bytes",

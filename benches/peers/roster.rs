@@ -2,7 +2,8 @@
 
 use cuslab::Pool;
 
-use crate::contenders::{Cudarc, Malloc, MallocAsync, Raw, Streams};
+use crate::capi::CPool;
+use crate::contenders::{Cudarc, Malloc, MallocAsync, Streams};
 use crate::gpu::Gpu;
 use crate::rmm::Harness;
 use crate::sampling::Samples;
@@ -40,7 +41,7 @@ impl Entrant {
         match self {
             Self::Cuslab => "cuslab",
             Self::CuslabTracking => "cuslab, tracking on",
-            Self::CuslabRaw => "cuslab, raw",
+            Self::CuslabRaw => "cuslab from C",
             Self::RmmPool => "RMM pool",
             Self::RmmArena => "RMM arena",
             Self::RmmBinning => "RMM binning",
@@ -77,13 +78,12 @@ impl Entrant {
         rmm: Option<&Harness>,
         legacy: bool,
     ) -> Result<Vec<Samples>> {
-        let context = gpu.context.clone();
-        let streams = if legacy { Streams::Legacy(context) } else { Streams::Created(context) };
+        let streams = Streams::new(gpu, legacy);
         let resource = |kind, streams| rmm.ok_or("RMM is not loaded")?.resource(kind, streams);
         match self {
             Self::Cuslab => trial.run(gpu, &Pool::initialize(gpu.config())?),
             Self::CuslabTracking => trial.run(gpu, &Pool::initialize(gpu.config().tracking(true))?),
-            Self::CuslabRaw => trial.run(gpu, &Raw(Pool::initialize(gpu.config())?, streams)),
+            Self::CuslabRaw => trial.run(gpu, &CPool::new(gpu, streams)?),
             Self::RmmPool => trial.run(gpu, &resource("pool", streams)?),
             Self::RmmArena => trial.run(gpu, &resource("arena", streams)?),
             Self::RmmBinning => trial.run(gpu, &resource("binning", streams)?),

@@ -52,12 +52,11 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
     let ours = |table, row| results.median(table, row, CUSLAB);
     let ratio = |one: Option<f64>, other: Option<f64>| Some(one? / other?);
 
-    let logs = results.rows(WarmLogs);
-    let worst_log = logs
-        .iter()
-        .filter_map(|&log| Some((log, results.lead(WarmLogs, log)?.0)))
-        .filter(|&(log, _)| log != row::MEAN)
-        .min_by(|one, other| one.1.total_cmp(&other.1));
+    let worst = |table| {
+        let rows = results.rows(table).into_iter().filter(|&row| row != row::MEAN);
+        let leads = rows.filter_map(|row| Some((row, results.lead(table, row)?.0)));
+        leads.min_by(|one, other| one.1.total_cmp(&other.1)).map(|(row, _)| row)
+    };
     let arena = results.lead(Synthetic, row::PAIR).and_then(|(_, peer)| {
         let lead = ratio(results.median(Synthetic, row::PAIR, peer), ours(Calls, row::ARENA));
         verdict(row::ARENA, lead, "×", &format!("the speed of a pair on {peer}"), AtLeast(20.0))
@@ -79,9 +78,8 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
 
     [
         lead_as("logs, geometric mean", WarmLogs, row::MEAN, AtLeast(4.0)),
-        worst_log.and_then(|(log, _)| {
-            lead_as(&format!("the worst log, {log}"), WarmLogs, log, AtLeast(2.0))
-        }),
+        worst(WarmLogs)
+            .and_then(|log| lead_as(&format!("the worst log, {log}"), WarmLogs, log, AtLeast(2.0))),
         lead(Synthetic, row::PAIR, AtLeast(3.0)),
         lead(Synthetic, row::CHURNS[0], AtLeast(3.0)),
         lead(Synthetic, row::CHURNS[1], AtLeast(3.0)),
@@ -93,6 +91,8 @@ pub fn judge(results: &Results) -> Vec<Verdict> {
         lead(Calls, row::HANDOVER, Above(1.0)),
         lead(Calls, row::TAIL, Above(1.0)),
         arena,
+        worst(Raw)
+            .and_then(|row| lead_as(&format!("from C, at worst: {row}"), Raw, row, Above(1.0))),
         lead(Launches, row::LAUNCHES[0], AtLeast(1.0)),
         lead(Launches, row::LAUNCHES[1], AtLeast(1.0)),
         verdict(

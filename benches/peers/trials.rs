@@ -58,6 +58,30 @@ fn steady<C: Contender>(player: &mut Player<C>) -> Result<Samples> {
     Samples::take(|| nanoseconds_each(|| Ok(player.play(BATCH)? / 2)))
 }
 
+/// As [`Trial::Steady`], for two that are close. They take turns of about a millisecond, so that a
+/// drift of the machine touches both alike.
+pub fn duel(one: &impl Contender, other: &impl Contender, script: &Script) -> Result<[Samples; 2]> {
+    fn turn<C: Contender>(player: &mut Player<C>, sums: &mut (f64, usize)) -> Result<()> {
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(1) {
+            sums.1 += player.play(BATCH)?;
+        }
+        sums.0 += start.elapsed().as_nanos() as f64;
+        Ok(())
+    }
+    let streams = (script.streams_on(one)?, script.streams_on(other)?);
+    let mut first = Player::new(one, &streams.0, script)?;
+    let mut second = Player::new(other, &streams.1, script)?;
+    Samples::take_in_turn(|| {
+        let (start, mut sums) = (Instant::now(), [(0.0, 0); 2]);
+        while start.elapsed() < 2 * SAMPLE_TIME {
+            turn(&mut first, &mut sums[0])?;
+            turn(&mut second, &mut sums[1])?;
+        }
+        Ok(sums.map(|(nanoseconds, played)| nanoseconds / (played as f64 / 2.0)))
+    })
+}
+
 /// The warm passes, and the first. Whoever can't finish the first in time is timed on parts.
 fn passes<C: Contender>(gpu: &Gpu, player: &mut Player<C>) -> Result<Vec<Samples>> {
     const FIRST_PASS_LIMIT: Duration = Duration::from_millis(400);
