@@ -172,9 +172,9 @@ cuslab_result cuslab_allocate(const struct cuslab_pool *pool,
 // Allocates pinned host memory, which the CPU may touch at once. It blocks only if all that fits
 // is still in use by a stream. The arguments are those of cuslab_allocate.
 cuslab_result cuslab_allocate_pinned(const struct cuslab_pool *pool,
-                                   size_t bytes,
-                                   size_t alignment,
-                                   void **pointer);
+                                     size_t bytes,
+                                     size_t alignment,
+                                     void **pointer);
 
 // Frees device or pinned memory once the work now queued on `stream` has run, without blocking.
 // `bytes` is the size that was allocated, or 0 to skip that check. NULL is ignored. A wrong pointer
@@ -238,7 +238,8 @@ cuslab_result cuslab_get_status(const struct cuslab_pool *pool, struct cuslab_st
 //
 // # Safety
 // `status->struct_size` is set.
-cuslab_result cuslab_get_pinned_status(const struct cuslab_pool *pool, struct cuslab_status *status);
+cuslab_result cuslab_get_pinned_status(const struct cuslab_pool *pool,
+                                       struct cuslab_status *status);
 
 // Prints both pools' figures to C's stdout, and ignores a failure to.
 cuslab_result cuslab_print_status(const struct cuslab_pool *pool);
