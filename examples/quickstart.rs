@@ -39,7 +39,7 @@ fn open(config: Config) -> Result<(Pool, Box<dyn Kernel>)> {
             let axpy = pool.context()?.load_module(ptx)?.load_function("axpy")?;
             Ok((pool, Box::new(axpy)))
         }
-        Err(why @ (Error::NoDriver | Error::NoDevice)) => {
+        Err(why @ (Error::NoDriver { .. } | Error::NoDevice)) => {
             println!("Running on the simulation, not a GPU ({why}).");
             let axpy = HostKernel::new(|args| {
                 let (y, x, a) = (args.read::<f64>(0), args.read::<f64>(1), args.value::<f64>(2));

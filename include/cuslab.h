@@ -90,6 +90,8 @@ typedef struct cuslab_status {
   uint64_t cross_stream_waits;
   // Allocations that the pool got from the driver.
   uint64_t driver_allocations;
+  // The share of free bytes that the largest request can't use, or 0 when nothing is free.
+  double fragmentation;
 } cuslab_status;
 
 // The call did what was asked.

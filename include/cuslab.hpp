@@ -54,6 +54,13 @@ inline void throw_if_failed(cuslab_result result) {
   throw error{result, cuslab_last_error()};
 }
 
+// These classes differ with the meaning of stream 0, so the linker must not take one for the other.
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+inline namespace per_thread_default_stream {
+#else
+inline namespace legacy_default_stream {
+#endif
+
 // A handle to a pool: cheap to copy, and safe to keep in a static. It owns nothing.
 class memory_resource {
  public:
@@ -190,6 +197,7 @@ class thrust_allocator : public ::thrust::device_malloc_allocator<T> {
   memory_resource resource_;
 };
 
+}  // inline namespace
 }  // namespace cuslab
 
 #endif  // CUSLAB_HPP

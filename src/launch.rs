@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cudarc::driver::{CudaFunction, DeviceRepr, LaunchConfig};
@@ -20,17 +21,17 @@ pub trait Kernel: sealed::Kernel + Send + Sync {}
 
 /// What [`LaunchBuilder::arg`] takes: `&value` for a [`DeviceRepr`] type, `&buffer` for memory that
 /// the kernel only reads, and `&mut buffer` for memory that it may write. Views and slices do as
-/// buffers do.
+/// buffers do, and so do references to them. For an `Arc<Buffer>`, write `&*buffer`.
 pub trait KernelArg<'a>: sealed::Arg<'a> {}
 impl<'a, A: sealed::Arg<'a>> KernelArg<'a> for A {}
 
 mod sealed {
     pub trait Kernel {
-        fn as_any(&self) -> &dyn std::any::Any;
+        fn erased_kernel(&self) -> &dyn std::any::Any;
     }
 
     pub trait Arg<'a> {
-        fn push(self, launch: &mut super::LaunchBuilder<'a>);
+        fn push_argument(self, launch: &mut super::LaunchBuilder<'a>);
     }
 }
 
@@ -38,7 +39,7 @@ macro_rules! kernels {
     ($($kernel:ty),*) => {$(
         impl Kernel for $kernel {}
         impl sealed::Kernel for $kernel {
-            fn as_any(&self) -> &dyn Any {
+            fn erased_kernel(&self) -> &dyn Any {
                 self
             }
         }
@@ -46,12 +47,17 @@ macro_rules! kernels {
 }
 kernels!(CudaFunction, HostKernel);
 
-impl Kernel for Box<dyn Kernel> {}
-impl sealed::Kernel for Box<dyn Kernel> {
-    fn as_any(&self) -> &dyn Any {
-        (**self).as_any()
-    }
+macro_rules! kernels_behind {
+    ($($pointer:ident),*) => {$(
+        impl<K: Kernel + ?Sized> Kernel for $pointer<K> {}
+        impl<K: Kernel + ?Sized> sealed::Kernel for $pointer<K> {
+            fn erased_kernel(&self) -> &dyn Any {
+                (**self).erased_kernel()
+            }
+        }
+    )*};
 }
+kernels_behind!(Box, Arc);
 
 /// A launch being put together, spelled like cudarc's. The launch waits for whatever other streams
 /// are doing with its buffers, and they may be dropped as soon as it is queued.
@@ -95,7 +101,7 @@ impl Stream {
     pub fn launch_builder<'a>(&'a self, kernel: &'a dyn Kernel) -> LaunchBuilder<'a> {
         LaunchBuilder {
             stream: self,
-            kernel: kernel.as_any(),
+            kernel: kernel.erased_kernel(),
             arguments: Vec::with_capacity(8),
             uses: Vec::with_capacity(8),
         }
@@ -106,7 +112,7 @@ impl<'a> LaunchBuilder<'a> {
     /// Adds the kernel's next parameter.
     #[inline]
     pub fn arg(&mut self, argument: impl KernelArg<'a>) -> &mut Self {
-        argument.push(self);
+        argument.push_argument(self);
         self
     }
 
@@ -173,7 +179,7 @@ impl<'a> LaunchBuilder<'a> {
 
 impl<'a, T: DeviceRepr> sealed::Arg<'a> for &'a T {
     #[inline]
-    fn push(self, launch: &mut LaunchBuilder<'a>) {
+    fn push_argument(self, launch: &mut LaunchBuilder<'a>) {
         launch
             .arguments
             .push(Argument::Value { at: std::ptr::from_ref(self).cast(), bytes: size_of::<T>() });
@@ -184,7 +190,7 @@ macro_rules! memory_arguments {
     ($access:ident: $($argument:ty),*) => {$(
         impl<'a, T: Pod, M: 'a> sealed::Arg<'a> for $argument {
             #[inline]
-            fn push(self, launch: &mut LaunchBuilder<'a>) {
+            fn push_argument(self, launch: &mut LaunchBuilder<'a>) {
                 launch.add::<T, M>(self, Access::$access, true);
             }
         }
@@ -192,6 +198,9 @@ macro_rules! memory_arguments {
 }
 memory_arguments!(Read: &'a Slice<T, M>, &'a Buffer<T, M>, &'a View<'_, T, M>, &'a ViewMut<'_, T, M>);
 memory_arguments!(Write: &'a mut Slice<T, M>, &'a mut Buffer<T, M>, &'a mut ViewMut<'_, T, M>);
+// So that `.arg(&x)` and `.arg(&mut y)` also work on a function's parameters.
+memory_arguments!(Read: &'a &Slice<T, M>, &'a &mut Slice<T, M>, &'a &Buffer<T, M>, &'a &mut Buffer<T, M>);
+memory_arguments!(Write: &'a mut &mut Slice<T, M>, &'a mut &mut Buffer<T, M>);
 
 impl fmt::Debug for LaunchBuilder<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -23,7 +23,7 @@ pub fn run(
             job(&pool, on_gpu.problem_size)?;
             pool.shutdown()?;
         }
-        Err(why @ (Error::NoDriver | Error::NoDevice)) => {
+        Err(why @ (Error::NoDriver { .. } | Error::NoDevice)) => {
             println!("Running a smaller problem on the simulation, not a GPU ({why}).");
             let simulation = Simulation::new(1 << 30);
             let pool = Pool::initialize(config(&simulated).simulation(&simulation))?;

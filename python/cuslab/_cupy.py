@@ -71,7 +71,7 @@ class _Block:
         del stream
 
 
-def use_in_cupy(*, device: int | None = None, **settings: Unpack[Settings]) -> None:
+def use_in_cupy(device: int | None = None, **settings: Unpack[Settings]) -> None:
     """Calls `initialize`, and makes cuslab the allocator of CuPy's arrays from now on.
 
     Each further device needs an `initialize` of its own.

@@ -38,8 +38,8 @@ class Settings(TypedDict, total=False):
     """Zeroes memory as it is freed."""
     checking: bool | None
     """Looks for overruns and writes after free; see `check`."""
-    log: str | os.PathLike[str] | None
-    """Records every allocation in this file, as RMM's CSV log."""
+    log: str | os.PathLike[str] | Literal[False] | None
+    """Records every allocation in this file, as RMM's CSV log. False overrides CUSLAB_LOG."""
     simulated_bytes: int | None
     """Simulates a device of this size on the host, for tests without a GPU."""
 
@@ -48,7 +48,7 @@ class Settings(TypedDict, total=False):
 _latest_device = DEFAULT_DEVICE
 
 
-def initialize(*, device: int | None = None, **settings: Unpack[Settings]) -> None:
+def initialize(device: int | None = None, **settings: Unpack[Settings]) -> None:
     """Makes a device's pool. Here and in every other call, no `device` means the one last
     initialized, and at first that of CUSLAB_DEVICE, or else 0.
 
@@ -103,6 +103,8 @@ def _number(device: int | None) -> int:
 def _as_text(name: str, value: object) -> bytes:
     if isinstance(value, os.PathLike | bytes):
         value = os.fsdecode(value)
+    elif isinstance(value, float) and value > 1 and value.is_integer():
+        value = int(value)  # 8e9 is bytes.
     elif isinstance(value, float):
         value = format(Decimal(str(value)), "f")  # The library reads no exponents.
     text = f"{name}={value}"

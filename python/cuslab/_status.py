@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable
-from ctypes import byref, c_size_t, c_uint64, sizeof
+from ctypes import byref, c_double, c_size_t, c_uint64, sizeof
 from dataclasses import dataclass, fields
 
 from ._library import library, raise_if_failed
@@ -48,13 +48,15 @@ class Status:
     """Allocations that took memory behind a wait for another stream."""
     driver_allocations: int
     """Allocations that the pool got from the driver."""
+    fragmentation: float
+    """The share of free bytes that the largest request can't use, or 0 when nothing is free."""
 
 
-_NAMES = [field.name for field in fields(Status)]
+_TYPES = {field.name: c_double if field.type is float else c_uint64 for field in fields(Status)}
 
 
 class _Figures(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), *((name, c_uint64) for name in _NAMES))
+    _fields_ = (("struct_size", c_size_t), *_TYPES.items())
 
 
 def status(device: int | None = None) -> Status:
@@ -85,4 +87,4 @@ def reset_counters(device: int | None = None) -> None:
 def _read(function: Callable[..., int], device: int | None) -> Status:
     figures = _Figures(sizeof(_Figures))
     raise_if_failed(function(pool_of(device), byref(figures)))
-    return Status(**{name: getattr(figures, name) for name in _NAMES})
+    return Status(**{name: getattr(figures, name) for name in _TYPES})

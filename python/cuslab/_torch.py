@@ -24,7 +24,7 @@ _OUT_OF_MEMORY_TYPE = "_ZTIN3c1016OutOfMemoryErrorE"
 _installed = False
 
 
-def use_in_torch(*, device: int | None = None, **settings: Unpack[Settings]) -> None:
+def use_in_torch(device: int | None = None, **settings: Unpack[Settings]) -> None:
     """Calls `initialize`, and makes cuslab PyTorch's allocator for the rest of the process.
 
     Call it before PyTorch first uses a GPU. Each further device needs an `initialize` of its own.

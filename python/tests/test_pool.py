@@ -15,11 +15,19 @@ MIB = 1 << 20
 HEADER = (Path(__file__).parents[2] / "include" / "cuslab.h").read_text()
 
 
-@pytest.mark.parametrize("size", [16 * MIB, "16MiB", 0.25, "25%"])
+@pytest.mark.parametrize("size", [16 * MIB, 16.0 * MIB, "16MiB", 0.25, "25%"])
 def test_a_size_is_bytes_a_fraction_or_text(size):
     cuslab.initialize(size=size, simulated_bytes=64 * MIB)
     status = cuslab.status()
     assert (status.total_bytes, status.free_bytes, status.used_bytes) == (16 * MIB, 16 * MIB, 0)
+    assert isinstance(status.fragmentation, float)
+
+
+def test_false_turns_the_log_off(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CUSLAB_LOG", "run.csv")
+    cuslab.initialize(0, size=MIB, log=False, simulated_bytes=64 * MIB)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_tiny_fraction_is_understood():

@@ -60,7 +60,7 @@ impl Stream {
         to: &mut (impl Destination<T> + ?Sized),
         from: &(impl Source<T> + ?Sized),
     ) -> Result<()> {
-        copy_all::<T>(&self.lane, to.destination(), from.source())
+        copy_all::<T>(&self.lane, to.destination_end(), from.source_end())
     }
 
     /// Copies rows, starting at the first element of each end, and blocks as [`copy`](Self::copy)
@@ -71,7 +71,7 @@ impl Stream {
         from: &(impl Source<T> + ?Sized),
         shape: Strided,
     ) -> Result<()> {
-        copy_rows(&self.lane, to.destination(), from.source(), shape, size_of::<T>())
+        copy_rows(&self.lane, to.destination_end(), from.source_end(), shape, size_of::<T>())
     }
 
     /// Copies to a new `Vec`. It **blocks the host**.
@@ -83,17 +83,17 @@ impl Stream {
 impl<T: Pod> Slice<T> {
     /// Copies in an ordinary slice of the same length. It **blocks the host**.
     pub fn copy_from_host(&mut self, from: &[T]) -> Result<()> {
-        copy_all::<T>(self.allocation().stream(), self.source(), from.source())
+        copy_all::<T>(self.allocation().stream(), self.source_end(), from.source_end())
     }
 
     /// Copies out to an ordinary slice of the same length. It **blocks the host**.
     pub fn copy_to_host(&self, to: &mut [T]) -> Result<()> {
-        copy_all::<T>(self.allocation().stream(), Write::destination(to), self.source())
+        copy_all::<T>(self.allocation().stream(), Write::destination_end(to), self.source_end())
     }
 
     /// Queues a copy from device or pinned memory of the same length. It does not block.
     pub fn copy_from<M>(&mut self, from: &Slice<T, M>) -> Result<()> {
-        copy_all::<T>(self.allocation().stream(), self.source(), from.source())
+        copy_all::<T>(self.allocation().stream(), self.source_end(), from.source_end())
     }
 
     /// Copies to a new `Vec`. It **blocks the host**.
@@ -105,7 +105,7 @@ impl<T: Pod> Slice<T> {
 fn to_vec<T: Pod, M>(lane: &LaneRef, from: &Slice<T, M>) -> Result<Vec<T>> {
     let zeroed = bytemuck::allocation::try_zeroed_vec::<T>(from.len());
     let mut vec = zeroed.map_err(|()| Error::HostAllocation { bytes: from.size_bytes() })?;
-    copy_all::<T>(lane, Write::<T>::destination(&mut vec), from.source())?;
+    copy_all::<T>(lane, Write::<T>::destination_end(&mut vec), from.source_end())?;
     Ok(vec)
 }
 

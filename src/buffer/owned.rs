@@ -92,7 +92,8 @@ impl<T: Pod, M> Buffer<T, M> {
         self.allocation().granted_bytes()
     }
 
-    /// Keeps the first `len` elements where they are, and frees the rest. It never blocks.
+    /// Keeps the first `len` elements where they are, and frees the rest. It does not block, except
+    /// that shrinking to nothing is a free, which does in pass-through mode.
     pub fn shrink(&mut self, len: usize) -> Result<()> {
         let (allocation, current) = self.parts_mut();
         if len > *current {

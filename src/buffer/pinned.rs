@@ -5,11 +5,13 @@ use std::ptr::NonNull;
 
 use bytemuck::Pod;
 
-use super::copy::require_equal_lengths;
+use super::copy::{copy_all, require_equal_lengths};
+use super::ends::Source;
+use super::ends::sealed::{End, Read, Write};
 use super::owned::PinnedBuffer;
 use super::request::Request;
 use super::slice::{Pinned, Slice};
-use crate::driver::Access;
+use crate::driver::{Access, MemoryKind};
 use crate::error::Result;
 use crate::stream::Stream;
 
@@ -17,23 +19,54 @@ impl<T: Pod> Slice<T, Pinned> {
     /// The elements. It **blocks the host** until queued work has finished writing them.
     pub fn as_slice(&self) -> Result<&[T]> {
         // SAFETY: see `for_the_cpu`. Queueing a write takes `&mut self`, so none can begin.
-        Ok(unsafe { self.for_the_cpu(Access::Read)?.as_ref() })
+        Ok(unsafe { for_the_cpu(self.source_end(), Access::Read)?.as_ref() })
     }
 
     /// The elements. It **blocks the host** until queued work has finished with them, including
     /// work on whichever buffer had this memory before.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         // SAFETY: see `for_the_cpu`. `self` stays borrowed, so no other use can begin.
-        Ok(unsafe { self.for_the_cpu(Access::Write)?.as_mut() })
+        Ok(unsafe { for_the_cpu(self.destination_end(), Access::Write)?.as_mut() })
+    }
+}
+
+impl<T: Pod> Request<'_, T, Pinned> {
+    /// Allocates and zeroes. It blocks as [`Slice::as_mut_slice`] does.
+    pub fn zeroed(self) -> Result<PinnedBuffer<T>> {
+        let mut buffer = self.allocate()?;
+        buffer.as_mut_slice()?.fill(T::zeroed());
+        Ok(buffer)
     }
 
-    /// Mapped, aligned host memory that no queued work conflicts with. Any bytes are a valid `T`.
-    fn for_the_cpu(&self, access: Access) -> Result<NonNull<[T]>> {
-        self.allocation().use_on_host(self.byte_range(), access)?;
-        let start = NonNull::new(std::ptr::with_exposed_provenance_mut(self.start() as usize));
-        let start = start.filter(|_| self.size_bytes() > 0).unwrap_or(NonNull::dangling());
-        Ok(NonNull::slice_from_raw_parts(start, self.len()))
+    /// Allocates, and copies in `source`, which has the length asked for. From the device, the copy
+    /// is queued on the source's own stream. Otherwise the CPU makes it, and blocks as
+    /// [`Slice::as_mut_slice`] does.
+    pub fn copy_of(self, source: &(impl Source<T> + ?Sized)) -> Result<PinnedBuffer<T>> {
+        let (mut buffer, from) = (self.allocate_like(source)?, source.source_end());
+        match from.pooled {
+            Some((allocation, _)) if allocation.engine().kind == MemoryKind::Device => {
+                copy_all::<T>(allocation.stream(), buffer.destination_end(), from)?;
+            }
+            _ => {
+                // SAFETY: see `for_the_cpu`. `source` stays borrowed, so no write can begin.
+                let from = unsafe { for_the_cpu(from, Access::Read)?.as_ref() };
+                buffer.as_mut_slice()?.copy_from_slice(from);
+            }
+        }
+        Ok(buffer)
     }
+}
+
+/// Given `T`s in pinned or ordinary memory, waits until no queued work conflicts with the access.
+/// They are mapped and aligned, and any bytes are a valid `T`.
+fn for_the_cpu<T: Pod>(end: End<'_>, access: Access) -> Result<NonNull<[T]>> {
+    let bytes = end.len * size_of::<T>();
+    if let Some((allocation, offset)) = end.pooled {
+        allocation.use_on_host(offset..offset + bytes, access)?;
+    }
+    let start = NonNull::new(std::ptr::with_exposed_provenance_mut(end.address as usize));
+    let start = start.filter(|_| bytes > 0).unwrap_or(NonNull::dangling());
+    Ok(NonNull::slice_from_raw_parts(start, end.len))
 }
 
 impl Stream {

@@ -35,7 +35,7 @@ impl Stream {
     /// A buffer with a copy of `source`. It blocks as [`copy`](Self::copy) does.
     #[track_caller]
     pub fn allocate_from<T: Pod>(&self, source: &(impl Source<T> + ?Sized)) -> Result<Buffer<T>> {
-        self.request(source.source().len).copy_of(source)
+        self.request(source.source_end().len).copy_of(source)
     }
 
     /// Begins a request for `len` elements that takes options.
@@ -49,7 +49,7 @@ impl Stream {
     #[track_caller]
     pub fn to_pinned<T: Pod>(&self, from: &Slice<T>) -> Result<PinnedBuffer<T>> {
         let to = Request::<T, Pinned>::new(self.pinned_lane(), from.len()).like(from).allocate()?;
-        copy_all::<T>(&self.lane, to.source(), from.source()).map(|()| to)
+        copy_all::<T>(&self.lane, to.source_end(), from.source_end()).map(|()| to)
     }
 }
 
@@ -118,6 +118,7 @@ impl<'a, T: Pod, M> Request<'a, T, M> {
     /// Calls `make_room` each time that this request would fail, with no lock held. It returns
     /// `Ok(true)` to try again, or `Ok(false)` to leave the matter to the pool's handler. Its own
     /// error ends the request, and so do 100 retries in a row that find nothing changed.
+    /// [`Error::other`](crate::Error::other) wraps an error that is not cuslab's.
     pub fn on_out_of_memory(
         mut self,
         make_room: impl FnMut(&OutOfMemory) -> Result<bool> + 'a,
@@ -131,9 +132,15 @@ impl<'a, T: Pod, M> Request<'a, T, M> {
         Buffer::allocate_as_wished(self.lane, self.len, self.wish)
     }
 
+    /// Allocates for a copy of all of `source`.
+    pub(super) fn allocate_like(self, source: &(impl Source<T> + ?Sized)) -> Result<Buffer<T, M>> {
+        require_equal_lengths(self.len, source.source_end().len)?;
+        self.like(source).allocate()
+    }
+
     /// A copy is wiped if its source is, and has its label unless it was given one.
     pub(super) fn like(mut self, source: &(impl Source<T> + ?Sized)) -> Self {
-        if let Some((allocation, _)) = source.source().pooled {
+        if let Some((allocation, _)) = source.source_end().pooled {
             self.wish.wipe |= allocation.is_wiped_on_free();
             self.wish.origin.label = self.wish.origin.label.or_else(|| allocation.label());
         }
@@ -151,28 +158,9 @@ impl<T: Pod> Request<'_, T> {
     /// Allocates, and copies in `source`, which has the length asked for. It blocks as
     /// [`Stream::copy`] does.
     pub fn copy_of(self, source: &(impl Source<T> + ?Sized)) -> Result<Buffer<T>> {
-        require_equal_lengths(self.len, source.source().len)?;
         let lane = self.lane;
-        let buffer = self.like(source).allocate()?;
-        copy_all::<T>(lane, buffer.source(), source.source()).map(|()| buffer)
-    }
-}
-
-impl<T: Pod> Request<'_, T, Pinned> {
-    /// Allocates and zeroes. It blocks as [`Slice::as_mut_slice`] does.
-    pub fn zeroed(self) -> Result<PinnedBuffer<T>> {
-        let mut buffer = self.allocate()?;
-        buffer.as_mut_slice()?.fill(T::zeroed());
-        Ok(buffer)
-    }
-
-    /// Allocates, and copies in `source`, which has the length asked for. It blocks as
-    /// [`Slice::as_mut_slice`] does.
-    pub fn copy_of(self, source: &[T]) -> Result<PinnedBuffer<T>> {
-        require_equal_lengths(self.len, source.len())?;
-        let mut buffer = self.allocate()?;
-        buffer.as_mut_slice()?.copy_from_slice(source);
-        Ok(buffer)
+        let buffer = self.allocate_like(source)?;
+        copy_all::<T>(lane, buffer.source_end(), source.source_end()).map(|()| buffer)
     }
 }
 

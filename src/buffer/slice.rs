@@ -13,11 +13,11 @@ use crate::error::Result;
 use crate::stream::Stream;
 
 /// Marks memory on the GPU.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Device {}
 
 /// Marks page-locked host memory, which the CPU can touch and the GPU can copy asynchronously.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pinned {}
 
 pub(super) enum Region {
@@ -78,7 +78,8 @@ impl Region {
 /// that takes `&Slice<f64>` or `&mut Slice<f64>` accepts any of them.
 ///
 /// Methods that name no stream use the buffer's own, which is the one that it was allocated on.
-/// Each has a counterpart on [`Stream`].
+/// Each has a counterpart on [`Stream`]. Pinned memory has no stream, and so none of those methods:
+/// use the stream's, or [`as_slice`](Self::as_slice) and [`as_mut_slice`](Self::as_mut_slice).
 #[repr(C)]
 pub struct Slice<T, M = Device> {
     pub(super) region: Region,

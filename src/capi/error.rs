@@ -119,7 +119,9 @@ fn code_of(error: &Error) -> cuslab_result {
         | Error::InvalidAlignment { .. }
         | Error::ForeignStream { .. }
         | Error::PerThreadStream => CUSLAB_ERROR_INVALID_ARGUMENT,
-        Error::NoDriver | Error::NoDevice | Error::NoSuchDevice { .. } => CUSLAB_ERROR_NO_DEVICE,
+        Error::NoDriver { .. } | Error::NoDevice | Error::NoSuchDevice { .. } => {
+            CUSLAB_ERROR_NO_DEVICE
+        }
         Error::Driver(_) => CUSLAB_ERROR_DRIVER,
         Error::ShutDown => CUSLAB_ERROR_NOT_INITIALIZED,
         Error::AlreadyInitialized { .. } => CUSLAB_ERROR_ALREADY_INITIALIZED,

@@ -48,6 +48,8 @@ pub struct cuslab_status {
     pub cross_stream_waits: u64,
     /// Allocations that the pool got from the driver.
     pub driver_allocations: u64,
+    /// The share of free bytes that the largest request can't use, or 0 when nothing is free.
+    pub fragmentation: f64,
 }
 
 impl cuslab_status {
@@ -71,6 +73,7 @@ impl cuslab_status {
             hits: status.hits,
             cross_stream_waits: status.cross_stream_waits,
             driver_allocations: status.driver_allocations,
+            fragmentation: status.fragmentation,
         }
     }
 }

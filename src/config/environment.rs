@@ -30,7 +30,7 @@ const SETTINGS: [(&str, &str, Setter); 11] = [
         Ok(config.wipe_on_free(switch(name, text)?))
     }),
     ("checking", "CUSLAB_CHECKING", |name, text, config| Ok(config.checking(switch(name, text)?))),
-    ("log", "CUSLAB_LOG", |_, text, config| Ok(config.log(text))),
+    ("log", "CUSLAB_LOG", set_log),
 ];
 
 impl Config {
@@ -47,7 +47,8 @@ impl Config {
     }
 
     /// Sets one setting from text, as a program would from its own options. `name` is that of one
-    /// of the methods above. Switches take `1`, `true`, `yes` or `on`, and their opposites.
+    /// of the methods above. Switches take `1`, `true`, `yes` or `on`, and their opposites, which also
+    /// turn `log` off.
     ///
     /// ```
     /// let config = cuslab::Config::default().set("size", "8GiB")?.set("fit", "pow2")?;
@@ -75,7 +76,7 @@ impl Config {
                 continue;
             };
             // A path need not be Unicode.
-            self = if *name == "log" {
+            self = if *name == "log" && value.to_str().is_none() {
                 self.log(value)
             } else {
                 set(variable, &value.to_string_lossy(), self)?
@@ -91,6 +92,15 @@ fn set_device(name: &'static str, text: &str, config: Config) -> Result<Config> 
         .parse()
         .map_err(|_| Error::setting(name, text, "write a device number, such as 0"))?;
     Ok(if matches!(config.target, Target::Device(_)) { config.device(device) } else { config })
+}
+
+/// A switch's words are not taken for file names.
+fn set_log(name: &'static str, text: &str, config: Config) -> Result<Config> {
+    match switch(name, text) {
+        Ok(true) => Err(Error::setting(name, text, "write a file's name, such as run.csv")),
+        Err(_) if !text.is_empty() => Ok(config.log(text)),
+        _ => Ok(config.no_log()),
+    }
 }
 
 fn switch(name: &'static str, text: &str) -> Result<bool> {

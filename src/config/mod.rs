@@ -95,7 +95,8 @@ impl Config {
         Self { target: Target::Simulation(simulation.clone()), ..self }
     }
 
-    /// The device memory to reserve at the start.
+    /// The device memory to reserve at the start: by default 90% of what is free, or
+    /// [`max_size`](Self::max_size) if that is less.
     pub fn size(self, size: Size) -> Self {
         Self { size: Some(size), ..self }
     }
@@ -158,6 +159,17 @@ impl Config {
         self.size.unwrap_or(Size::fraction(0.9))
     }
 
+    /// With the defaults written out, so that naming one does not make two settings differ.
+    pub(crate) fn spelled_out(self) -> Result<Self> {
+        let config = self.with_diagnostics_from_env()?;
+        Ok(Self {
+            size: if config.grows() { config.size } else { Some(config.initial_size()) },
+            checking: config.checking.or(Some(false)),
+            log: config.log.clone().or(Some(None)),
+            ..config
+        })
+    }
+
     pub(crate) fn grows(&self) -> bool {
         self.max_size.is_some()
     }
@@ -180,6 +192,8 @@ impl Config {
         }
         let Some(max_size) = self.max_size else { return Ok(Limits { initial, max: initial }) };
         let max = max_size.resolve("max_size", memory)?;
+        // A default gives way to the setting beside it.
+        let initial = if self.size.is_none() { initial.min(max) } else { initial };
         Limits { initial, max }.ordered("max_size", max_size)
     }
 

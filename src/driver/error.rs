@@ -41,7 +41,7 @@ impl std::error::Error for DriverError {}
 
 /// Why a GPU can't be used at all. Each has a public error of the same name.
 pub(crate) enum OpenError {
-    NoDriver,
+    NoDriver { reason: &'static str },
     NoDevice,
     NoSuchDevice { device: usize, count: usize },
     Forked,

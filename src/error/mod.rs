@@ -43,7 +43,11 @@ pub enum Error {
         reason: Box<str>,
     },
     /// No usable CUDA driver is installed.
-    NoDriver,
+    #[non_exhaustive]
+    NoDriver {
+        /// What is wrong and what to do, in words.
+        reason: &'static str,
+    },
     /// The driver sees no GPU.
     NoDevice,
     /// The machine has no GPU of that number.
@@ -237,9 +241,16 @@ pub enum Error {
         /// Why not.
         cause: std::io::Error,
     },
+    /// A handler or a capture's body failed with an error of the program's own.
+    Other(Box<dyn std::error::Error + Send + Sync>),
 }
 
 impl Error {
+    /// Wraps the program's own error, for a handler or a capture's body to return.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
     pub(crate) fn setting(
         setting: &'static str,
         value: impl fmt::Display,
@@ -250,7 +261,15 @@ impl Error {
     }
 }
 
-impl std::error::Error for Error {}
+/// An error's text includes its cause, so only a wrapped one has a source to add.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Other(error) => error.source(),
+            _ => None,
+        }
+    }
+}
 
 impl From<DriverError> for Error {
     fn from(error: DriverError) -> Self {
@@ -261,7 +280,7 @@ impl From<DriverError> for Error {
 impl From<OpenError> for Error {
     fn from(error: OpenError) -> Self {
         match error {
-            OpenError::NoDriver => Self::NoDriver,
+            OpenError::NoDriver { reason } => Self::NoDriver { reason },
             OpenError::NoDevice => Self::NoDevice,
             OpenError::NoSuchDevice { device, count } => Self::NoSuchDevice { device, count },
             OpenError::Forked => Self::Forked,

@@ -14,10 +14,9 @@ impl fmt::Display for Error {
                 let cut = if shown.len() < value.len() { "..." } else { "" };
                 write!(f, "invalid {setting} {shown:?}{cut}: {reason}")
             }
-            Self::NoDriver => f.write_str(
-                "no usable CUDA driver: install NVIDIA's driver and make sure that libcuda is on \
-                 the library path, or use the simulation",
-            ),
+            Self::NoDriver { reason } => {
+                write!(f, "no usable CUDA driver: {reason}, or use the simulation")
+            }
             Self::NoDevice => f.write_str(
                 "the CUDA driver sees no GPU: check nvidia-smi and CUDA_VISIBLE_DEVICES, or use \
                  the simulation",
@@ -120,6 +119,7 @@ impl fmt::Display for Error {
             Self::Inconsistent { what } => write!(f, "cuslab's self-check failed: {what}"),
             Self::Log { path, cause } => write!(f, "can't create the log {path:?}: {cause}"),
             Self::Thread { cause } => write!(f, "can't start a thread: {cause}"),
+            Self::Other(error) => error.fmt(f),
         }
     }
 }

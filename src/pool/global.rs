@@ -12,7 +12,7 @@ impl Pool {
     /// 0. Calling it again with equal settings returns the same pool, and with others is an error.
     /// The pool lasts until [`shutdown`](Self::shutdown).
     pub fn initialize_global(config: Config) -> Result<Self> {
-        let device = config.device_number();
+        let (device, config) = (config.device_number(), config.spelled_out()?);
         let mut pools = POOLS.lock();
         match pools.iter().find(|(existing, _)| existing.device_number() == device) {
             Some((existing, pool)) if *existing == config => pool.engine().map(|_| pool.clone()),

@@ -27,7 +27,8 @@ pub use reporter::Reporter;
 /// A pool of device memory, with a pinned host pool beside it.
 ///
 /// Clones are handles to the same pool. Its memory goes back to the driver when the last handle,
-/// stream and buffer are gone; that last drop waits for their queued work.
+/// stream and buffer are gone; that last drop waits for their queued work. A raw allocation that
+/// was never freed keeps its slab until the process ends.
 ///
 /// ```
 /// use cuslab::{Config, Pool, Size};
@@ -111,10 +112,14 @@ impl Pool {
         Buffer::allocate(self.stream.pinned_lane(), len)
     }
 
-    /// A buffer of the pinned host pool, with a copy of `source`.
+    /// A buffer of the pinned host pool, with a copy of `source`. From the device the copy is only
+    /// queued, and otherwise the CPU makes it.
     #[track_caller]
-    pub fn allocate_pinned_from<T: Pod>(&self, source: &[T]) -> Result<PinnedBuffer<T>> {
-        self.request_pinned(source.len()).copy_of(source)
+    pub fn allocate_pinned_from<T: Pod>(
+        &self,
+        source: &(impl Source<T> + ?Sized),
+    ) -> Result<PinnedBuffer<T>> {
+        self.request_pinned(source.source_end().len).copy_of(source)
     }
 
     /// Begins a request to the pinned host pool that takes options.

@@ -21,11 +21,13 @@ fn a_log_that_fits_gives_its_figures() {
 #[test]
 fn a_failure_names_its_line_and_reason() {
     let folder = Folder::with(&Log::with_hole());
-    for (size, line, reason) in
-        [("3MiB", 5, "fragmented"), ("2MiB", 5, "full"), ("1000KiB", 2, "can never fit")]
-    {
+    for (size, line, words, reason) in [
+        ("3MiB", 5, "fragmented", "fragmented"),
+        ("2MiB", 5, "full", "full"),
+        ("1000KiB", 2, "can never fit", "never_fits"),
+    ] {
         let command = format!("replay log.csv --size {size}");
-        folder.run(&command).assert_says(1, &format!("line {line}: {reason}"));
+        folder.run(&command).assert_says(1, &format!("line {line}: {words}"));
         let report = folder.run(&format!("{command} --json")).json(1);
         assert_eq!(
             (&report["fits"], &report["failure"]["reason"]),

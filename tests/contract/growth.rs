@@ -45,7 +45,7 @@ fn trim_gives_back_only_the_empty_added_slabs(rig: &Rig) -> Outcome {
     assert_eq!(pool.trim()?, 2 * MIB);
     assert_eq!((pool.status().total_bytes, pool.status().slabs), (MIB, 1));
     if let Some(device) = rig.if_simulated() {
-        assert_eq!(device.counts().device_bytes, MIB as u64);
+        assert_eq!(device.counts().device_bytes, MIB);
     }
     Ok(())
 }

@@ -46,8 +46,11 @@ fn the_pools_handler_is_asked_once_the_closure_gives_up(rig: &Rig) -> Outcome {
 #[apply(default_fit!)]
 fn a_handlers_error_ends_the_request(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
-    let request = pool.request::<u8>(2 * MIB).on_out_of_memory(|_| Err(Error::Poisoned));
-    assert_fails!(request.allocate(), Error::Poisoned);
+    let full = || Error::other(std::io::Error::other("the disk is full"));
+    let request = pool.request::<u8>(2 * MIB).on_out_of_memory(|_| Err(full()));
+    let message =
+        assert_fails!(request.allocate(), Error::Other(own) if own.is::<std::io::Error>());
+    assert_eq!(message, "the disk is full");
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! The pinned host pool: its size, the CPU's place in stream order, and buffers that move to it.
 
+use std::sync::Arc;
+
 use cuslab::{Error, Pool, Shortage, Size, Spillable};
 
 use crate::rig::*;
@@ -11,6 +13,19 @@ fn cramped(rig: &Rig) -> Pool {
     rig.pool_with(
         rig.config(4 * MIB).pinned_size(Size::bytes(MIB)).pinned_max_size(Size::bytes(MIB)),
     )
+}
+
+#[apply(everywhere!)]
+fn a_pinned_buffer_is_made_from_any_source(rig: &Rig) -> Outcome {
+    let pool = rig.pool(MIB);
+    let device = Arc::new(pool.allocate_from(&Box::<[u32]>::from([1, 2, 3]))?);
+    let gate = rig.hold(pool.default_stream());
+    let queued = pool.allocate_pinned_from(&device)?;
+    gate.open();
+    let by_the_cpu = pool.allocate_pinned_from(&queued.slice(1..)?)?;
+    assert_eq!(by_the_cpu.as_slice()?, [2, 3]);
+    assert_fails!(pool.request_pinned(2).copy_of(&device), Error::LengthMismatch { .. });
+    Ok(())
 }
 
 #[apply(default_fit!)]

@@ -104,7 +104,7 @@ fn the_footprint_stays_one_driver_allocation(rig: &Rig) -> Outcome {
     let status = pool.status();
     assert_eq!((status.driver_allocations, status.slabs, status.total_bytes), (1, 1, 16 * MIB));
     if let Some(counts) = rig.if_simulated().map(|device| device.counts()) {
-        assert_eq!((counts.allocations, counts.device_bytes), (1, 16 * MIB as u64));
+        assert_eq!((counts.allocations, counts.device_bytes), (1, 16 * MIB));
     }
     Ok(())
 }

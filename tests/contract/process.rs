@@ -19,6 +19,7 @@ fn the_global_pool_refuses_other_settings_until_it_is_shut_down(rig: &Rig) -> Ou
         });
         let pool = Pool::global(0).unwrap();
         racing.into_iter().try_for_each(|each| each.map(|each| assert_eq!(each, pool)))?;
+        assert_eq!(Pool::initialize_global(rig.config(MIB).checking(false).no_log())?, pool);
         assert_eq!(Pool::global(1), None);
         assert_fails!(
             Pool::initialize_global(rig.config(2 * MIB)),

@@ -111,6 +111,23 @@ fn a_bad_size_gets_an_error_that_names_the_setting_and_the_value(rig: &Rig) -> O
     Ok(())
 }
 
+#[test]
+fn a_switchs_words_are_not_taken_for_a_logs_name() -> Outcome {
+    for off in ["0", "off", "False", ""] {
+        assert_eq!(Config::default().set("log", off)?, Config::default().no_log());
+    }
+    assert_fails!(Config::default().set("log", "1"), Error::InvalidSetting { setting: "log", .. });
+    assert_eq!(Config::default().set("log", "./0")?, Config::default().log("./0"));
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn the_default_size_gives_way_to_a_smaller_maximum(rig: &Rig) -> Outcome {
+    let status = rig.pool_with(rig.defaults().max_size(Size::bytes(MIB))).status();
+    assert_eq!((status.total_bytes, status.max_bytes), (MIB, MIB));
+    Ok(())
+}
+
 #[apply(default_fit!)]
 fn a_maximum_below_the_initial_size_is_refused(rig: &Rig) -> Outcome {
     let (config, less) = (rig.config(4 * MIB), Size::bytes(MIB));
@@ -168,7 +185,8 @@ fn a_missing_driver_is_an_error_that_says_what_to_do() {
     let path = concat!(module_path!(), "::a_missing_driver_is_an_error_that_says_what_to_do");
     Rig::simulated(path, Fit::Tight).run(|rig| {
         if rig.role().is_some() {
-            let message = assert_fails!(Pool::initialize(Config::default()), Error::NoDriver);
+            let message =
+                assert_fails!(Pool::initialize(Config::default()), Error::NoDriver { .. });
             assert_mentions(message, &["install", "simulation"]);
         } else {
             let folder = tempfile::tempdir()?;

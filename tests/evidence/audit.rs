@@ -31,8 +31,8 @@ impl Program<'_> {
         }
         let counts = self.world.gpu.counts();
         let reserved = |status: &Status| match self.plan.pass_through {
-            true => status.used_bytes as u64,
-            false => status.total_bytes as u64,
+            true => status.used_bytes,
+            false => status.total_bytes,
         };
         assert_eq!(
             (counts.device_bytes, counts.pinned_bytes),

@@ -73,8 +73,8 @@ impl World {
         // A quarantined block keeps its slab for good, and the books then have to say so.
         let (counts, status) = (gpu.counts(), pool.status());
         if !plan.pass_through {
-            assert_eq!(counts.device_bytes as usize, status.total_bytes);
-            assert_eq!(counts.pinned_bytes as usize, status.pinned.unwrap().total_bytes);
+            assert_eq!(counts.device_bytes, status.total_bytes);
+            assert_eq!(counts.pinned_bytes, status.pinned.unwrap().total_bytes);
         }
         drop(pool);
         gpu.advance(usize::MAX);

@@ -53,7 +53,7 @@ fn growth_from_several_threads_keeps_to_the_limit() {
         let grow = || {
             let stream = pool.new_stream().unwrap();
             let _added = stream.allocate_zeroed::<u8>(SLAB_BYTES).unwrap();
-            assert!(gpu.counts().device_bytes <= 3 * SLAB_BYTES as u64);
+            assert!(gpu.counts().device_bytes <= 3 * SLAB_BYTES);
         };
         grow();
         together([&grow, &grow, &|| _ = pool.trim().unwrap()]);

@@ -32,7 +32,8 @@ pub struct Report {
 #[derive(Serialize)]
 struct Failure {
     line: u64,
-    reason: String,
+    /// A key for scripts, which stays as it is however the shortage is worded.
+    reason: &'static str,
     requested_bytes: u64,
     free_bytes: u64,
     largest_request_bytes: u64,
@@ -133,7 +134,7 @@ impl Report {
             description: format!(
                 "Failure at line {} ({}): {} requested, with {} free",
                 failure.line,
-                failure.reason,
+                failure.shortage,
                 Rounded(failure.requested_bytes),
                 Rounded(failure.free_bytes)
             ),
@@ -148,7 +149,11 @@ impl Failure {
     fn new(event: &Event, refusal: &OutOfMemory) -> Self {
         Self {
             line: event.line,
-            reason: refusal.shortage.to_string(),
+            reason: match refusal.shortage {
+                Shortage::NeverFits => "never_fits",
+                Shortage::Fragmented => "fragmented",
+                _ => "full",
+            },
             requested_bytes: event.bytes,
             free_bytes: refusal.free_bytes as u64,
             largest_request_bytes: refusal.largest_request_bytes as u64,
@@ -164,7 +169,7 @@ impl fmt::Display for Failure {
             Shortage::Fragmented => "Enough bytes are free, but not in one stretch",
             _ => "The request takes more bytes than are free",
         };
-        writeln!(f, "It does not fit, at line {}: {}. {meaning}.", self.line, self.reason)?;
+        writeln!(f, "It does not fit, at line {}: {}. {meaning}.", self.line, self.shortage)?;
         row(f, "requested", Bytes(self.requested_bytes))?;
         row(f, "free", Bytes(self.free_bytes))?;
         row(f, "largest request", Bytes(self.largest_request_bytes))

@@ -31,16 +31,22 @@ pub(super) fn stream_get_id() -> Option<StreamGetId> {
 
 pub(super) fn initialize() -> Result<(), OpenError> {
     static FIRST_USED_IN: OnceLock<Process> = OnceLock::new();
-    library().ok_or(OpenError::NoDriver)?;
+    let unusable = |reason| OpenError::NoDriver { reason };
+    library().ok_or(unusable(
+        "libcuda can't be loaded; install NVIDIA's driver and put it on the library path",
+    ))?;
     if !FIRST_USED_IN.get_or_init(Process::current).is_current() {
         return Err(OpenError::Forked);
     }
     // SAFETY: the library is present, and the call takes no pointer.
     match unsafe { sys::cuInit(0) } {
         CUresult::CUDA_ERROR_NO_DEVICE => Err(OpenError::NoDevice),
-        CUresult::CUDA_ERROR_STUB_LIBRARY | CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => {
-            Err(OpenError::NoDriver)
+        CUresult::CUDA_ERROR_STUB_LIBRARY => {
+            Err(unusable("libcuda is the toolkit's stub; take `stubs` off the library path"))
         }
+        CUresult::CUDA_ERROR_SYSTEM_DRIVER_MISMATCH => Err(unusable(
+            "libcuda and the kernel module differ in version; reboot or reinstall the driver",
+        )),
         code => Ok(check("cuInit", code)?),
     }
 }

@@ -36,9 +36,9 @@ pub struct Counts {
     /// Streams made and not destroyed.
     pub live_streams: u64,
     /// Device memory allocated and not freed.
-    pub device_bytes: u64,
+    pub device_bytes: usize,
     /// Pinned memory allocated and not freed.
-    pub pinned_bytes: u64,
+    pub pinned_bytes: usize,
 }
 
 pub(super) struct State {

@@ -84,8 +84,8 @@ impl Simulation {
         self.context.with(|state| Counts {
             live_events: state.machine.live_events() as u64,
             live_streams: state.machine.streams.created,
-            device_bytes: state.machine.memory.device_bytes as u64,
-            pinned_bytes: state.machine.memory.pinned_bytes as u64,
+            device_bytes: state.machine.memory.device_bytes,
+            pinned_bytes: state.machine.memory.pinned_bytes,
             ..state.totals
         })
     }

@@ -36,7 +36,7 @@ impl Rig {
     pub fn add(
         &self,
         stream: &Stream,
-        to: &mut Slice<u32>,
+        mut to: &mut Slice<u32>,
         from: &Slice<u32>,
         amount: u32,
     ) -> Result<()> {
@@ -48,7 +48,7 @@ impl Rig {
         assert_eq!(to.len(), from.len());
         let (len, mut launch) = (to.len(), stream.launch_builder(&kernel));
         // SAFETY: these are the kernel's parameters, and both ends have `len` elements.
-        unsafe { launch.arg(to).arg(from).arg(&amount).arg(&len).launch(shape(len)) }
+        unsafe { launch.arg(&mut to).arg(from).arg(&amount).arg(&len).launch(shape(len)) }
     }
 
     /// Queues a kernel that reads `from` into a new buffer of `stream`.

@@ -156,7 +156,7 @@ impl Rig {
     /// The device's free and total bytes.
     pub fn memory(&self) -> (usize, usize) {
         match self.if_simulated().map(Simulation::counts) {
-            Some(counts) => (SIMULATED_BYTES - counts.device_bytes as usize, SIMULATED_BYTES),
+            Some(counts) => (SIMULATED_BYTES - counts.device_bytes, SIMULATED_BYTES),
             None => self.context().mem_get_info().unwrap(),
         }
     }
