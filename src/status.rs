@@ -66,7 +66,8 @@ pub struct Status {
     pub pinned: Option<Box<Status>>,
 }
 
-/// The live buffers of one call site and label.
+/// The buffers of one call site and label that use memory: live ones, and those whose block a graph
+/// or a guard keeps.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[non_exhaustive]

@@ -53,8 +53,9 @@ impl Strided {
 impl Stream {
     /// Copies between any two of device memory, pinned memory and an ordinary slice, of equal length.
     ///
-    /// Between pool buffers it is only queued. If either end is an ordinary slice, it **blocks the
-    /// host** until the stream has run it; [`upload_staged`](Self::upload_staged) does not.
+    /// Between pool buffers it is only queued, unless both are pinned. Then, or if either end is an
+    /// ordinary slice, it **blocks the host** until the stream has run it;
+    /// [`upload_staged`](Self::upload_staged) does not.
     pub fn copy<T: Pod>(
         &self,
         to: &mut (impl Destination<T> + ?Sized),

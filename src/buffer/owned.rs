@@ -94,6 +94,9 @@ impl<T: Pod, M> Buffer<T, M> {
 
     /// Keeps the first `len` elements where they are, and frees the rest. It does not block, except
     /// that shrinking to nothing is a free, which does in pass-through mode.
+    ///
+    /// The rest stays with the buffer if a graph uses it or frees are
+    /// [held](crate::Pool::hold_frees), and in the pass-through and checking modes.
     pub fn shrink(&mut self, len: usize) -> Result<()> {
         let (allocation, current) = self.parts_mut();
         if len > *current {

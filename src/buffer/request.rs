@@ -115,7 +115,7 @@ impl<'a, T: Pod, M> Request<'a, T, M> {
         self
     }
 
-    /// Calls `make_room` each time that this request would fail, with no lock held. It returns
+    /// Calls `make_room` each time that this request would fail for now, with no lock held. It returns
     /// `Ok(true)` to try again, or `Ok(false)` to leave the matter to the pool's handler. Its own
     /// error ends the request, and so do 100 retries in a row that find nothing changed.
     /// [`Error::other`](crate::Error::other) wraps an error that is not cuslab's.

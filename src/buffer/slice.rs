@@ -126,6 +126,8 @@ impl<T, M> Slice<T, M> {
     /// From now on compaction leaves the buffer where it is. The pool does not see uses through
     /// the address: declare them with [`LaunchBuilder::reads`](crate::LaunchBuilder::reads) and
     /// [`writes`](crate::LaunchBuilder::writes), or [`Pool::mark_used`](crate::Pool::mark_used).
+    /// If a capture that the pool did not begin is open on the buffer's stream, the block is never
+    /// reused.
     pub fn address(&self) -> u64 {
         self.allocation().mark_exported();
         self.start()

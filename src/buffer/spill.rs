@@ -62,27 +62,33 @@ impl<T: Pod> Spillable<T> {
         }
     }
 
-    /// Moves to the host, and returns whether it was on the device. Its device memory can be
-    /// allocated again at once.
+    /// Moves to the host, and returns whether it did. Its device memory can be allocated again at
+    /// once, so an [`address`](crate::Slice::address) that was taken no longer holds. A buffer that
+    /// a [`Graph`](crate::Graph) uses stays where it is.
     #[track_caller]
     pub fn spill(&mut self) -> Result<bool> {
         let Place::Device(buffer) = &self.place else { return Ok(false) };
         // A captured copy would not run, and the data would be lost.
         let stream = buffer.stream();
         drop(stream.lane.begin_live_work("spilling")?);
+        if buffer.allocation().is_kept_by_a_graph() {
+            return Ok(false);
+        }
         self.align = buffer.allocation().alignment();
         self.place = Place::Host(stream.to_pinned(buffer)?);
         Ok(true)
     }
 
-    /// Spills the first of these that is on the device, and returns whether there was one. That is
-    /// the answer that an out-of-memory handler owes.
+    /// Spills the first of these that can move, and returns whether there was one. That is the
+    /// answer that an out-of-memory handler owes.
     #[track_caller]
     pub fn spill_first<'a>(candidates: impl IntoIterator<Item = &'a mut Self>) -> Result<bool> {
-        match candidates.into_iter().find(|candidate| candidate.on_device().is_some()) {
-            Some(first) => first.spill(),
-            None => Ok(false),
+        for candidate in candidates {
+            if candidate.spill()? {
+                return Ok(true);
+            }
         }
+        Ok(false)
     }
 
     /// Takes one of a set, and with it an out-of-memory closure that spills the others. That begins

@@ -32,5 +32,9 @@ pub extern "C" fn cuslab_version() -> *const c_char {
 
 #[inline]
 fn required<T>(argument: Option<T>, name: &'static str) -> Result<T, Failure> {
-    argument.ok_or(Failure::Null(name))
+    // `ok_or` would make and drop the failure on every call.
+    match argument {
+        Some(argument) => Ok(argument),
+        None => Err(Failure::Null(name)),
+    }
 }

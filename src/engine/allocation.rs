@@ -12,8 +12,9 @@ use super::lane::LaneRef;
 use super::lease::{Lease, Need};
 use super::record::{Flag, Record};
 use super::refill::Grant;
+use super::release::Free;
 use crate::buddy::{GRAIN, length};
-use crate::error::{Error, OutOfMemory, Result};
+use crate::error::{Error, OutOfMemory, Result, Shortage};
 use crate::streams::Fences;
 use crate::sync::atomic::AtomicU64;
 
@@ -103,7 +104,7 @@ impl Allocation {
         if fences.is_empty() {
             return Ok(());
         }
-        let waited = match lane.timeline.stream().map(|_| lane.begin_live_work("waiting")) {
+        let waited = match lane.timeline.stream().map(|_| lane.begin_chore()) {
             // Neither the host nor our capture can queue a wait, so theirs is left to the first use.
             None | Some(Err(Error::Capturing { .. })) => None,
             Some(work) => Some(work.and_then(|_work| {
@@ -131,20 +132,50 @@ impl Allocation {
     #[inline(always)]
     pub fn deallocate(self) -> Result<()> {
         // SAFETY: `self` is wrapped so that it is never dropped or touched again.
-        unsafe { ManuallyDrop::new(self).release(true) }
+        unsafe { ManuallyDrop::new(self).release(Free::Call(None)) }
+    }
+
+    /// Whether only its own stream has used it, and its free would take the fast path.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.record.get().is_none() && self.lease.lane.is_plain()
+    }
+
+    /// Frees a plain allocation after the work that foreign code has queued on its own stream,
+    /// which is not capturing.
+    #[inline(always)]
+    pub fn deallocate_at_home(self) -> Result<()> {
+        // SAFETY: `self` is wrapped so that it is never dropped or touched again.
+        let lease = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).lease) };
+        if lease.lane.stream.is_none()
+            && let Err(error) = lease.lane.timeline.record_now()
+        {
+            lease.quarantine();
+            return Err(error);
+        }
+        lease.free();
+        Ok(())
+    }
+
+    /// Frees it in a call that names a live stream, on which any wipe then goes.
+    pub fn deallocate_on(self, stream: Option<&LaneRef>) -> Result<()> {
+        let mut this = ManuallyDrop::new(self);
+        // SAFETY: `this` is never dropped, and its lease is never touched again.
+        let lease = unsafe { ManuallyDrop::take(&mut this.lease) };
+        super::release::release(lease, this.record.take(), Free::Call(stream))
     }
 
     /// # Safety
     /// `self` is never used again.
     #[inline(always)]
-    unsafe fn release(&mut self, explicit: bool) -> Result<()> {
+    unsafe fn release(&mut self, free: Free<'_>) -> Result<()> {
         // SAFETY: by the caller's promise, this is the only time that it is taken.
         let lease = unsafe { ManuallyDrop::take(&mut self.lease) };
         if self.record.get().is_none() && lease.lane.is_plain() {
             lease.free();
             return Ok(());
         }
-        super::release::release(lease, self.record.take(), explicit)
+        super::release::release(lease, self.record.take(), free)
     }
 
     pub(super) fn record(&self) -> &Arc<Record> {
@@ -184,9 +215,17 @@ impl Allocation {
         }
     }
 
-    /// Says that the address is known outside the pool, so the block must not move.
+    /// Says that the address is known outside the pool, so the block must not move. If a foreign
+    /// capture is open on its stream, a graph that we can't see may keep it.
     pub fn mark_exported(&self) {
         self.flag(Flag::Exported);
+        if self.can_have_record() && self.stream().may_be_in_foreign_capture() {
+            self.mark_lost();
+        }
+    }
+
+    pub fn is_kept_by_a_graph(&self) -> bool {
+        self.record.get().is_some_and(|record| Arc::strong_count(record) > 1)
     }
 
     pub fn wipe_on_free(&self) {
@@ -239,7 +278,7 @@ impl Drop for Allocation {
     #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: this is `drop`. A failure leaves the block quarantined and counted.
-        let _ = unsafe { self.release(false) };
+        let _ = unsafe { self.release(Free::Drop) };
     }
 }
 
@@ -261,7 +300,8 @@ fn acquire_or_handle(
         let figures = Some((shortage.free_bytes, shortage.largest_request_bytes));
         fruitless =
             if std::mem::replace(&mut seen, figures) == figures { fruitless + 1 } else { 0 };
-        let retry = fruitless < FRUITLESS_RETRIES
+        let retry = shortage.shortage != Shortage::NeverFits
+            && fruitless < FRUITLESS_RETRIES
             && (handler.as_mut().map_or(Ok(false), |handler| handler(&shortage))?
                 || engine.ask_handler(&shortage)?);
         if !retry {

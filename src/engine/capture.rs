@@ -12,7 +12,7 @@ use super::allocation::Allocation;
 use super::lane::{Lane, LaneRef};
 use super::lease::{Lease, Need};
 use super::record::{Flag, Record};
-use super::work::CAPTURING;
+use super::work::{CAPTURING, ONE_CHORE};
 use crate::buddy::{GRAIN, length};
 use crate::driver::{Access, RawGraph, RawStream};
 use crate::error::{Error, Result};
@@ -73,7 +73,7 @@ impl Lane {
     }
 
     pub(super) fn capture_drop(&self, record: &Arc<Record>) {
-        let len = record.remains.lock().as_ref().map_or(0, |(held, _)| length(&held.extent));
+        let len = record.remains.lock().as_ref().map_or(0, |held| length(&held.extent));
         // Guards and a sanitizer's regions describe one buffer a block, and a secret is wiped only
         // once the graph is gone.
         let plain = self.engine.instruments.margins(1) == (0, 0)
@@ -95,7 +95,7 @@ impl Lane {
             fitting.find_map(|(_, records)| records.pop())
         };
         let record = (need.align == GRAIN).then(|| self.in_own_capture(take))???;
-        let (held, _) = record.remains.lock().take()?;
+        let held = record.remains.lock().take()?;
         record.set(Flag::Recycled);
         Some((held.revive(need.bytes), record))
     }
@@ -154,8 +154,11 @@ impl<'a> Open<'a> {
     fn begin(lane: &'a LaneRef) -> Result<Self> {
         static BEGUN: AtomicU64 = AtomicU64::new(1);
         let stream = lane.begin_live_work("beginning another capture")?.stream();
-        if lane.activity.compare_exchange(0, CAPTURING, AcqRel, Acquire).is_err() {
-            return Err(Error::Capturing { what: "using the stream from another thread" });
+        while let Err(activity) = lane.activity.compare_exchange(0, CAPTURING, AcqRel, Acquire) {
+            if activity % ONE_CHORE != 0 {
+                return Err(Error::Capturing { what: "using the stream from another thread" });
+            }
+            thread::yield_now();
         }
         let begun = lane.timeline.pause().and_then(|()| {
             Ok(lane.engine.driver.begin_capture(stream).inspect_err(|_| lane.timeline.resume())?)

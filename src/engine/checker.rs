@@ -14,6 +14,7 @@ use super::instruments::{Entry, Origin};
 use super::lane::Lane;
 use super::lease::Held;
 use super::record::Record;
+use super::release::Free;
 use super::work::Work;
 use crate::buddy::length;
 use crate::driver::{OwnedStream, RawStream, Transfer};
@@ -79,12 +80,15 @@ impl Engine {
             [(extent.clone(), GUARD), (address..address + allocation.bytes() as u64, FRESH)];
         // Foreign code's first use is not tracked, so a fill on another stream would race with it.
         let lane = allocation.stream();
-        let work = match lane.timeline.stream().map(|_| lane.begin_live_work("a fill")) {
+        let work = match lane.timeline.stream().map(|_| lane.begin_chore()) {
             Some(Err(error @ Error::Driver(_))) => return Err(error),
             work => work.and_then(Result::ok),
         };
         let filled = self.overwrite(allocation.record(), work, &fills);
-        let filled = filled.and(allocation.fence_if_raw(lane));
+        if filled.is_err() {
+            // Some of the fills may have been queued.
+            let _ = allocation.fence_if_raw(lane);
+        }
         self.instruments.update(&allocation.lease, |entry| {
             (entry.extent, entry.origin.guarded) = (Some(extent), filled.is_ok())
         });
@@ -106,23 +110,28 @@ impl Engine {
         held: Held,
         record: &Record,
         origin: Origin,
-        explicit: bool,
+        free: Free<'_>,
     ) -> Result<()> {
         let Some(Checker { files, .. }) = &self.instruments.checker else {
             unreachable!("checking is on")
         };
         let data = held.lease.address..held.lease.address + held.lease.bytes as u64;
-        let stream = record.stream.as_ref().unwrap_or(&held.lease.lane);
+
         // Without guards, the tail may hold data that was to be wiped.
         let poisoned = if origin.guarded { data.clone() } else { held.extent.clone() };
-        if let Err(error) = self.overwrite(record, stream.housekeeping(), &[(poisoned, FREED)]) {
+        if let Err(error) = record.fill_at_the_end(&held.lease.lane, free, (poisoned, FREED)) {
             held.quarantine();
             return Err(error);
         }
-        let mut entry = Entry { extent: origin.guarded.then(|| held.extent.clone()), origin, data };
+        let mut entry = Entry {
+            extent: origin.guarded.then(|| held.extent.clone()),
+            origin,
+            data,
+            is_live: false,
+        };
         let last_uses = record.uses.lock().seal(&Uses::ALL);
         let mut outcome = Ok(());
-        if explicit {
+        if matches!(free, Free::Call(_)) {
             outcome = last_uses.block().and_then(|()| report(self.examine_guards(&entry)?));
             entry.extent = entry.extent.filter(|_| outcome.is_ok());
         }
@@ -198,6 +207,7 @@ impl Engine {
         // The hold stops later compactions, and this waits for one that has begun.
         drop(self.resize.lock());
         let mut entries = self.instruments.entries();
+        entries.retain(|entry| entry.is_live);
         entries.sort_by_key(|entry| entry.data.start);
         // Not a wait for the whole context, which would break any capture.
         let mut queued = Fences::default();

@@ -5,7 +5,6 @@
 //! then they and the rest are taken in again.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::allocation::Allocation;
 use super::lane::LaneRef;
@@ -54,12 +53,11 @@ struct Stretch<'a> {
 impl Allocation {
     fn is_movable(&self) -> bool {
         let pins = [Flag::Exported, Flag::Lost, Flag::Poisoned];
-        let pinned = |record: &Arc<_>| {
-            Arc::strong_count(record) > 1 || pins.into_iter().any(|pin| self.record().has(pin))
-        };
+
         self.lease.block.is_some()
             && self.alignment() as u64 == GRAIN
-            && !self.record.get().is_some_and(pinned)
+            && !self.is_kept_by_a_graph()
+            && !self.record.get().is_some_and(|record| pins.into_iter().any(|pin| record.has(pin)))
     }
 }
 

@@ -46,13 +46,15 @@ impl Origin {
     }
 }
 
-/// A live buffer.
+/// A buffer whose block is in use.
 #[derive(Clone, PartialEq)]
 pub(super) struct Entry {
     pub origin: Origin,
     pub data: Range<u64>,
     /// Its whole block, once the checking mode has queued its guards.
     pub extent: Option<Range<u64>>,
+    /// If not, a graph, a hold or quarantine keeps its block.
+    pub is_live: bool,
 }
 
 pub(super) struct Instruments {
@@ -124,13 +126,24 @@ impl Instruments {
         self.log(Action::Allocate, lease.address, lease.bytes, stream);
         if let Some((live, origin)) = self.live.as_ref().zip(origin) {
             let data = lease.address..lease.address + lease.bytes as u64;
-            live.lock().insert(lease.address, Entry { origin, data, extent });
+            live.lock().insert(lease.address, Entry { origin, data, extent, is_live: true });
         }
     }
 
-    /// Called before the block can be reused.
+    /// Called before a buffer moves or shrinks.
     pub fn remove_buffer(&self, lease: &Lease, stream: &Lane) -> Option<Origin> {
         self.log(Action::Free, lease.address, lease.bytes, stream);
+        self.forget(lease)
+    }
+
+    /// Called when a buffer is gone. It counts as a holder until `forget`.
+    pub fn end_buffer(&self, lease: &Lease, stream: &Lane) {
+        self.log(Action::Free, lease.address, lease.bytes, stream);
+        self.update(lease, |entry| entry.is_live = false);
+    }
+
+    /// Called before the block can be reused.
+    pub fn forget(&self, lease: &Lease) -> Option<Origin> {
         Some(self.live.as_ref()?.lock().remove(&lease.address)?.origin)
     }
 

@@ -33,7 +33,7 @@ pub(crate) struct Lane {
     pub(super) serial: u64,
     /// How many reasons there are to leave the fast path: instruments, holds, a capture.
     pub(super) detours: AtomicUsize,
-    /// Twice the calls that are queueing work, plus one during our capture.
+    /// Counts the calls and chores that are queueing work, and our capture; see `work`.
     pub(super) activity: CachePadded<AtomicUsize>,
     pub(super) capture: Mutex<Option<Capture>>,
     state: CachePadded<BriefLock<LaneState>>,

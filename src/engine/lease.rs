@@ -143,6 +143,11 @@ impl Lease {
         }
     }
 
+    #[cold]
+    pub fn quarantine(self) {
+        self.hold().quarantine();
+    }
+
     /// Ends the buffer's life, while its block stays in use.
     pub fn hold(self) -> Held {
         let mut state = self.lane.lock();

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::instruments::Origin;
 use super::lane::LaneRef;
 use super::lease::Held;
 use crate::driver::Access;
@@ -36,7 +35,7 @@ pub(super) struct Record {
     /// The capture that made the buffer, for as long as nothing outside it has used it; else 0.
     pub private_to: AtomicU64,
     /// The block, once the buffer is gone.
-    pub remains: Mutex<Option<(Held, Option<Origin>)>>,
+    pub remains: Mutex<Option<Held>>,
 }
 
 impl Record {

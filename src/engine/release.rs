@@ -1,18 +1,27 @@
 //! Giving memory back when it takes more than the fast path: fences, wipes, graphs and holds.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::allocation::Allocation;
-use super::lane::Lane;
+use super::lane::{Lane, LaneRef};
 use super::lease::Lease;
 use super::record::{Flag, Record};
 use super::work::Work;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::streams::{Fences, Uses};
+
+/// How a buffer's life ends.
+#[derive(Clone, Copy)]
+pub(super) enum Free<'a> {
+    Drop,
+    /// By a call that reports errors, and that may name a stream which is alive until it returns.
+    Call(Option<&'a LaneRef>),
+}
 
 /// Ends a buffer's life. Its block is freed now, unless something else shares its record.
 #[cold]
-pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, explicit: bool) -> Result<()> {
+pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, free: Free<'_>) -> Result<()> {
     if let Err(forked) = lease.lane.refuse_if_forked() {
         std::mem::forget((lease, record));
         return Err(forked);
@@ -28,22 +37,22 @@ pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, explicit: bool)
         return Ok(());
     }
     let stream = record.stream.as_ref().unwrap_or(&lease.lane);
-    let origin = lease.lane.engine.instruments.remove_buffer(&lease, stream);
+    lease.lane.engine.instruments.end_buffer(&lease, stream);
     // Once `remains` is set, whoever shares the record may take the lease, so look at it first.
     let engine = (!lease.lane.is_plain()).then(|| lease.lane.engine.clone());
     let capturing = stream.is_captured().then(|| stream.clone());
-    if record.has(Flag::Exported) && capturing.is_none() && stream.may_be_in_foreign_capture() {
+    if record.has(Flag::Exported) && stream.may_be_in_foreign_capture() {
         record.set(Flag::Lost);
     }
-    *record.remains.lock() = Some((lease.hold(), origin));
+    *record.remains.lock() = Some(lease.hold());
     capturing.inspect(|stream| stream.capture_drop(&record));
     engine.inspect(|engine| engine.keep_if_held(&record));
-    Arc::into_inner(record).map_or(Ok(()), |mut record| record.dispose(explicit))
+    Arc::into_inner(record).map_or(Ok(()), |mut record| record.dispose(free))
 }
 
 impl Record {
-    fn dispose(&mut self, explicit: bool) -> Result<()> {
-        let Some((held, origin)) = self.remains.get_mut().take() else { return Ok(()) };
+    fn dispose(&mut self, free: Free<'_>) -> Result<()> {
+        let Some(held) = self.remains.get_mut().take() else { return Ok(()) };
         if let Err(forked) = held.lease.lane.refuse_if_forked() {
             std::mem::forget(held);
             return Err(forked);
@@ -54,14 +63,13 @@ impl Record {
         }
         let lane = &held.lease.lane;
         lane.engine.instruments.end_region(&held.lease);
-        let stream = self.stream.as_ref().unwrap_or(lane);
+        let origin = lane.engine.instruments.forget(&held.lease);
         if let Some(origin) = origin.filter(|_| lane.engine.is_checking()) {
             let engine = lane.engine.clone();
-            return engine.detain(held, self, origin, explicit);
+            return engine.detain(held, self, origin, free);
         }
         if (lane.engine.wipe_on_free || self.has(Flag::Wipe))
-            && let Err(error) =
-                lane.engine.overwrite(self, stream.housekeeping(), &[(held.extent.clone(), 0)])
+            && let Err(error) = self.fill_at_the_end(lane, free, (held.extent.clone(), 0))
         {
             // The secret is still there, so nobody else may have the block.
             held.quarantine();
@@ -75,6 +83,20 @@ impl Record {
         Ok(())
     }
 
+    /// Queues a block's last fill on the stream that the free names, or else on the buffer's own.
+    pub(super) fn fill_at_the_end(
+        &self,
+        owner: &LaneRef,
+        free: Free<'_>,
+        fill: (Range<u64>, u8),
+    ) -> Result<()> {
+        let work = match free {
+            Free::Call(Some(named)) => named.begin_chore().ok(),
+            _ => self.stream.as_ref().unwrap_or(owner).housekeeping(),
+        };
+        owner.engine.overwrite(self, work, &[fill])
+    }
+
     /// What the block's lane must wait for before reusing it. The caller has it to itself.
     pub(super) fn last_uses(&self, owner: &Lane) -> Fences {
         self.uses.lock().seal(&Uses::ALL).without(&owner.timeline)
@@ -84,21 +106,21 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         // A failure leaves the block quarantined and counted.
-        let _ = self.dispose(false);
+        let _ = self.dispose(Free::Drop);
     }
 }
 
 impl Lane {
     /// Work on this stream, if it is certain to be alive and can run it.
     pub(super) fn housekeeping(&self) -> Option<Work<'_>> {
-        self.stream.as_ref().and_then(|_| self.begin_live_work("a fill").ok())
+        self.stream.as_ref().and_then(|_| self.begin_chore().ok())
     }
 
     /// Such a capture may have recorded an exported address, for a graph whose life we can't see.
-    fn may_be_in_foreign_capture(&self) -> bool {
-        self.stream
-            .as_ref()
-            .is_some_and(|stream| self.engine.driver.is_capturing(stream.raw()).unwrap_or(true))
+    pub(super) fn may_be_in_foreign_capture(&self) -> bool {
+        // While the chore lasts, no capture of ours can begin and be taken for one.
+        self.stream.is_some()
+            && matches!(self.begin_chore(), Err(Error::ForeignCapture { .. } | Error::Driver(_)))
     }
 }
 
@@ -117,7 +139,8 @@ impl Allocation {
         let in_use = Arc::strong_count(&record) > 2
             || record.has(Flag::Lost)
             || engine.is_held()
-            || (record.has(Flag::Exported) && stream.may_be_in_foreign_capture());
+            || (record.has(Flag::Exported)
+                && (stream.is_captured() || stream.may_be_in_foreign_capture()));
         if in_use && engine.is_checking() {
             engine.instruments.stop_guarding(&self.lease);
         }

@@ -59,6 +59,13 @@ impl Reserve {
         self.resizes += 1;
         self.stock.heap.add(self.slabs.add(address, len, initial));
     }
+
+    /// For a slab that was taken out to be freed, and was not.
+    fn take_back(&mut self, slab: Slab, last_uses: Fences) {
+        self.resizes += 1;
+        let block = self.stock.heap.adopt(slab.range());
+        self.stock.free_after(block, last_uses);
+    }
 }
 
 impl Engine {
@@ -80,12 +87,18 @@ impl Engine {
         }
         // The first slab goes too, but only if that makes the room.
         let room = self.room();
-        let traded = room < need.search
+        let mut traded = room < need.search
             && self.release_empty_slabs(|slab| room + slab.len >= need.search)? > 0;
         if self.room() < need.search {
             return Err(Error::OutOfMemory(shortage));
         }
-        let outcome = match self.reserve_for(need) {
+        let mut slab = self.reserve_for(need);
+        if matches!(slab, Ok(None)) && !traded && self.kind == MemoryKind::Device {
+            let free = self.driver.memory_info()?.free as u64;
+            traded = self.release_empty_slabs(|slab| free + slab.len >= need.search)? > 0;
+            slab = if traded { self.reserve(need.search) } else { slab };
+        }
+        let outcome = match slab {
             Ok(Some((address, len))) => {
                 let mut centre = self.centre.lock();
                 let is_initial = len == initial && centre.reserve.slabs.total() == 0;
@@ -144,11 +157,6 @@ impl Engine {
         self.release_empty_slabs(|slab| !slab.initial)
     }
 
-    pub fn refuse_if_in_use(&self) -> Result<()> {
-        self.examine_all_freed();
-        self.with_books(|books| self.check_unused(books))
-    }
-
     fn check_unused(&self, books: &Books<'_>) -> Result<()> {
         match books.used() as usize {
             0 => Ok(()),
@@ -163,19 +171,35 @@ impl Engine {
         }
     }
 
-    /// Gives back every slab, after which nothing can be allocated.
-    pub fn shut_down(&self) -> Result<()> {
-        let _resize = self.resize.lock();
-        let slabs = self.with_books(|books| {
-            self.check_unused(books).map(|()| books.take_empty_slabs(|_| true))
-        })?;
-        self.release(slabs)?;
-        let mut centre = self.centre.lock();
-        centre.reserve.shut_down = true;
-        centre.reserve.resizes += 1;
-        drop(centre);
+    /// Gives back every slab of both engines, after which nothing can be allocated. If it fails,
+    /// both go on working.
+    pub fn shut_down(self: &Arc<Self>) -> Result<()> {
+        self.with_pinned().for_each(|engine| engine.examine_all_freed());
+        let _resizes: Vec<_> = self.with_pinned().map(|engine| engine.resize.lock()).collect();
+        self.with_pinned()
+            .try_for_each(|engine| engine.with_books(|books| engine.check_unused(books)))?;
+        let device_slabs = self.take_all_slabs()?;
+        // The pinned pool goes first, as it can always reserve its memory again.
+        if let Some(lane) = &self.pinned
+            && let Err(error) =
+                lane.engine.take_all_slabs().and_then(|slabs| lane.engine.release(slabs))
+        {
+            let reserve = &mut self.centre.lock().reserve;
+            device_slabs.into_iter().for_each(|(slab, fences)| reserve.take_back(slab, fences));
+            return Err(error);
+        }
+        self.release(device_slabs)?;
+        for engine in self.with_pinned() {
+            let mut centre = engine.centre.lock();
+            centre.reserve.shut_down = true;
+            centre.reserve.resizes += 1;
+        }
         self.instruments.flush();
         Ok(())
+    }
+
+    fn take_all_slabs(&self) -> Result<Vec<(Slab, Fences)>> {
+        self.with_books(|books| self.check_unused(books).map(|()| books.take_empty_slabs(|_| true)))
     }
 
     fn release_empty_slabs(&self, wanted: impl Fn(&Slab) -> bool) -> Result<usize> {
@@ -188,13 +212,12 @@ impl Engine {
         for (slab, fences) in slabs {
             let freed = self.free_slab(slab, &fences);
             let reserve = &mut self.centre.lock().reserve;
-            reserve.resizes += 1;
             if freed.is_ok() {
+                reserve.resizes += 1;
                 reserve.slabs.remove(slab.start);
                 released += slab.len as usize;
             } else {
-                let block = reserve.stock.heap.adopt(slab.range());
-                reserve.stock.free_after(block, fences);
+                reserve.take_back(slab, fences);
             }
             outcome = outcome.and(freed);
         }

@@ -16,6 +16,8 @@ use crate::streams::{Fence, Fences, Timeline, Uses};
 /// The bit of `Lane::activity` that says our capture is open, and the step that counts calls.
 pub(super) const CAPTURING: usize = 1;
 const ONE_CALL: usize = 2;
+/// The step that counts the pool's own fills and waits, which the user can't know to avoid.
+pub(super) const ONE_CHORE: usize = 1 << (usize::BITS / 2);
 
 /// One call that is queueing work. No capture can begin on the stream while it lasts, so the work
 /// goes where its uses were noted.
@@ -23,17 +25,32 @@ pub(crate) struct Work<'a> {
     lane: &'a Lane,
     stream: RawStream,
     captured: bool,
+    step: usize,
 }
 
 impl Lane {
     pub fn begin_work(&self) -> Result<Work<'_>> {
+        self.begin(ONE_CALL)
+    }
+
+    /// As `begin_work`, for `what` must really run, and so can't be captured.
+    pub fn begin_live_work(&self, what: &'static str) -> Result<Work<'_>> {
+        self.begin(ONE_CALL)?.unless_captured(what)
+    }
+
+    /// Live work that the user did not ask for. A capture that is beginning waits for it.
+    pub(super) fn begin_chore(&self) -> Result<Work<'_>> {
+        self.begin(ONE_CHORE)?.unless_captured("the pool's own work")
+    }
+
+    fn begin(&self, step: usize) -> Result<Work<'_>> {
         self.refuse_if_forked()?;
         let stream = self
             .timeline
             .stream()
             .ok_or(Error::Inconsistent { what: "the host is not a stream" })?;
-        let captured = self.activity.fetch_add(ONE_CALL, AcqRel) & CAPTURING != 0;
-        let work = Work { lane: self, stream, captured };
+        let captured = self.activity.fetch_add(step, AcqRel) & CAPTURING != 0;
+        let work = Work { lane: self, stream, captured, step };
         if captured && !self.is_captured_by_this_thread() {
             return Err(Error::Capturing { what: "using the stream from another thread" });
         }
@@ -42,20 +59,19 @@ impl Lane {
         }
         Ok(work)
     }
-
-    /// As `begin_work`, for `what` must really run, and so can't be captured.
-    pub fn begin_live_work(&self, what: &'static str) -> Result<Work<'_>> {
-        Some(self.begin_work()?).filter(|work| !work.captured).ok_or(Error::Capturing { what })
-    }
 }
 
 impl Drop for Work<'_> {
     fn drop(&mut self) {
-        self.lane.activity.fetch_sub(ONE_CALL, Release);
+        self.lane.activity.fetch_sub(self.step, Release);
     }
 }
 
 impl Work<'_> {
+    fn unless_captured(self, what: &'static str) -> Result<Self> {
+        if self.captured { Err(Error::Capturing { what }) } else { Ok(self) }
+    }
+
     pub fn driver(&self) -> &dyn Driver {
         &*self.lane.engine.driver
     }
@@ -108,7 +124,7 @@ impl Work<'_> {
         let Ok(Some((record, range))) = allocation.tracked(range) else { return };
         let mut uses = record.uses.lock();
         // Another call on this stream may have noted the same bytes and not queued its work yet.
-        if self.lane.activity.load(Acquire) == ONE_CALL {
+        if self.lane.activity.load(Acquire) % ONE_CHORE == ONE_CALL {
             let fences = uses.seal_own(&range, &self.lane.timeline);
             drop(uses);
             fences.pin();
@@ -176,13 +192,6 @@ impl Allocation {
         self.fence_if_raw(lane)
     }
 
-    /// As `note_foreign_use` for the buffer's own stream, unless that needs the record.
-    #[inline]
-    pub fn note_foreign_use_at_home(&mut self) -> Option<Result<()>> {
-        let lane = self.record.get().is_none().then_some(&self.lease.lane)?;
-        Some(self.fence_if_raw(lane))
-    }
-
     /// A raw stream may be gone by the time that someone needs the fence.
     #[inline]
     pub(super) fn fence_if_raw(&self, lane: &Lane) -> Result<()> {
@@ -244,6 +253,7 @@ impl Engine {
             // SAFETY: the range is in the caller's block, and the write was just ordered and noted.
             unsafe { self.driver.fill(stream, range.start, Pattern::Byte(*byte), count) }?;
         }
-        Ok(())
+        let is_raw = work.as_ref().is_some_and(|work| work.lane.stream.is_none());
+        if is_raw { timeline.record_now() } else { Ok(()) }
     }
 }

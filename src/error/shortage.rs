@@ -55,12 +55,13 @@ impl fmt::Display for OutOfMemory {
         write!(
             f,
             "out of {} memory ({}): asked for {}, with {} free of {}; the largest request that \
-             would succeed is {}",
+             would succeed{} is {}",
             if self.pinned { "pinned host" } else { "device" },
             self.shortage,
             Bytes(self.requested_bytes),
             Bytes(self.free_bytes),
             Bytes(self.total_bytes),
+            if self.max_bytes > self.total_bytes { " without growth" } else { "" },
             Bytes(self.largest_request_bytes),
         )?;
         if self.driver_refused {

@@ -79,6 +79,9 @@ impl fmt::Display for Error {
             Self::StillInUse { live_allocations: live, used_bytes, holders } => {
                 let bytes = Bytes(*used_bytes);
                 write!(f, "the pool still has {live} live allocations, and {bytes} in use")?;
+                if *live == 0 {
+                    f.write_str(", which a graph, a guard or quarantine keeps")?;
+                }
                 write_holders(f, holders)
             }
             Self::AlreadyInitialized { device } => write!(
@@ -95,7 +98,9 @@ impl fmt::Display for Error {
             ),
             Self::ScopeOpen => f.write_str("only the innermost scratch scope can allocate"),
             Self::ForeignBuffer => f.write_str("the buffer belongs to another pool"),
-            Self::ForeignPointer { address } => write!(f, "{address:#x} is not in this pool"),
+            Self::ForeignPointer { address } => {
+                write!(f, "{address:#x} is not in this pool, or its slab has been given back")
+            }
             Self::NotAllocated { address } => {
                 write!(f, "{address:#x} is not a live raw allocation: was it freed twice?")
             }

@@ -27,8 +27,8 @@ pub use reporter::Reporter;
 /// A pool of device memory, with a pinned host pool beside it.
 ///
 /// Clones are handles to the same pool. Its memory goes back to the driver when the last handle,
-/// stream and buffer are gone; that last drop waits for their queued work. A raw allocation that
-/// was never freed keeps its slab until the process ends.
+/// stream and buffer are gone; that last drop waits for their queued work. If a raw allocation
+/// was never freed, or a block is quarantined, the memory stays reserved until the process ends.
 ///
 /// ```
 /// use cuslab::{Config, Pool, Size};
@@ -231,9 +231,7 @@ impl Pool {
     /// It **blocks the host** until queued work has finished. Afterwards every handle refuses to
     /// allocate, and if this was a process-wide pool, another can be initialised.
     pub fn shutdown(&self) -> Result<()> {
-        let engine = self.engine()?;
-        engine.with_pinned().try_for_each(|engine| engine.refuse_if_in_use())?;
-        engine.with_pinned().try_for_each(|engine| engine.shut_down())?;
+        self.engine()?.shut_down()?;
         global::forget(self);
         Ok(())
     }

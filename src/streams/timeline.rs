@@ -5,7 +5,7 @@
 //! covers every earlier one.
 
 use std::collections::VecDeque;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::{Arc, Weak};
 
 use crossbeam_utils::CachePadded;
@@ -255,10 +255,13 @@ impl Timeline {
         Ok(())
     }
 
-    /// Records a fence on a stream that is alive, named on this thread, and not capturing.
+    /// Records a fence on a raw stream that is alive, named on this thread, and not capturing.
     pub fn record_now(&self) -> Result<()> {
         let mut marks = self.marks.lock();
-        self.record(&mut marks, self.next.fetch_add(1, SeqCst))
+        // A raw stream's fences are all numbered under this lock, so that needs no atomic addition.
+        let number = self.now();
+        self.next.store(number + 1, Release);
+        self.record(&mut marks, number)
     }
 
     /// Fences the stream ahead of our own capture, during which no event can be recorded on it.

@@ -112,3 +112,24 @@ fn a_block_that_could_not_be_wiped_is_quarantined_and_counted(rig: &Rig) -> Outc
     assert_mentions(status, &["quarantined"]);
     Ok(pool.check()?)
 }
+
+#[apply(simulation_only!)]
+fn a_shutdown_that_fails_leaves_both_pools_working(rig: &Rig) -> Outcome {
+    let mut failures = 0;
+    for nth in 0..20 {
+        let pool = Pool::initialize(rig.config(MIB))?;
+        let use_both = || pool.allocate_zeroed::<u8>(MIB)?.to_pinned().map(drop);
+        use_both()?;
+        rig.simulation().fail_call(nth);
+        let outcome = pool.shutdown();
+        rig.simulation().fail_call(u64::MAX / 2);
+        if outcome.is_err() {
+            failures += 1;
+            use_both()?;
+            pool.check()?;
+            pool.shutdown()?;
+        }
+    }
+    assert!((2..20).contains(&failures));
+    Ok(())
+}

@@ -51,11 +51,28 @@ fn a_block_that_is_freed_inside_it_is_quarantined(rig: &Rig) -> Outcome {
 }
 
 #[apply(everywhere!)]
+fn a_block_whose_address_is_taken_inside_it_is_quarantined(rig: &Rig) -> Outcome {
+    rig.expect_remains();
+    let (pool, foreign) = (Pool::initialize(rig.config(2 * MIB))?, rig.foreign());
+    let stream = pool.default_stream();
+    let buffer = stream.allocate::<u8>(MIB)?;
+    let graph =
+        foreign.capture(stream.raw(), || foreign.fill(stream.raw(), buffer.address(), 1, MIB))?;
+    drop(buffer);
+    let next = filled(stream, MIB, 2_u8)?;
+    graph.launch(stream.raw())?;
+    assert_filled(&next, 2);
+    assert_eq!(pool.status().quarantined_bytes, MIB);
+    Ok(())
+}
+
+#[apply(everywhere!)]
 fn a_capture_in_global_mode_survives_another_thread_that_is_short_of_memory(rig: &Rig) -> Outcome {
     let pool = rig.pool_with(rig.config(4 * MIB).max_size(Size::bytes(8 * MIB)));
     let (foreign, stream) = (rig.foreign(), pool.new_stream()?);
     let target = filled(&stream, MIB, 1_u8)?;
     drop(filled(&stream, MIB, 1_u8)?);
+    let address = target.address();
     let under_pressure = || -> Outcome {
         let [a, b] = new_streams(&pool);
         for (ours, theirs) in [(&a, &b), (&b, &a)] {
@@ -70,7 +87,7 @@ fn a_capture_in_global_mode_survives_another_thread_that_is_short_of_memory(rig:
     };
     let graph = foreign.capture(stream.raw(), || {
         thread::scope(|scope| scope.spawn(under_pressure).join().unwrap())?;
-        foreign.fill(stream.raw(), target.address(), 2, MIB)
+        foreign.fill(stream.raw(), address, 2, MIB)
     })?;
     graph.launch(stream.raw())?;
     assert_filled(&target, 2);

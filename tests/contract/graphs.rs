@@ -202,3 +202,21 @@ fn an_input_that_the_graph_would_overwrite_is_refused(rig: &Rig) -> Outcome {
     assert_mentions(assert_fails!(input.fill(9), Error::GraphInput), &["before the capture"]);
     Ok(())
 }
+
+#[apply(default_fit!)]
+fn a_key_that_a_graph_uses_is_not_spilled(rig: &Rig) -> Outcome {
+    let pool = rig.pool(4 * MIB);
+    let stream = pool.default_stream();
+    let (key, mut seen) = (filled(stream, MIB, 1_u8)?, stream.allocate(MIB)?);
+    let (mut graph, ()) = stream.capture(|| stream.copy(&mut seen, &key))?;
+    let mut keys = [key, filled(stream, MIB, 1_u8)?].map(Spillable::from);
+    assert!(Spillable::spill_first(&mut keys)? && keys[1].on_host().is_some());
+    assert!(!Spillable::spill_first(&mut keys)?);
+    keys[0].restore(stream)?.fill(2)?;
+    // SAFETY: none of its buffers is borrowed.
+    unsafe { graph.launch() }?;
+    assert_filled(&seen, 2);
+    drop(graph);
+    assert!(keys[0].spill()?);
+    Ok(())
+}

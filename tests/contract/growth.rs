@@ -131,3 +131,14 @@ fn a_buffer_returns_to_where_it_came_from(rig: &Rig) -> Outcome {
     assert_eq!((pooled.status().slabs, direct.status().slabs), (1, 0));
     Ok(())
 }
+
+#[apply(simulation_only!)]
+fn the_empty_first_slab_is_traded_if_the_driver_lacks_the_memory(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(16 * MIB).max_size(Size::bytes(64 * MIB)));
+    let _neighbour = Pool::initialize(rig.config(rig.memory().0 - 20 * MIB))?;
+    let refusal = out_of_memory(pool.allocate::<u8>(40 * MIB));
+    assert!(refusal.driver_refused && pool.status().total_bytes == 16 * MIB);
+    assert_mentions(refusal, &["without growth"]);
+    assert_eq!(pool.allocate::<u8>(32 * MIB)?.len(), 32 * MIB);
+    Ok(())
+}

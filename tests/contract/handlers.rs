@@ -47,7 +47,8 @@ fn the_pools_handler_is_asked_once_the_closure_gives_up(rig: &Rig) -> Outcome {
 fn a_handlers_error_ends_the_request(rig: &Rig) -> Outcome {
     let pool = rig.pool(MIB);
     let full = || Error::other(std::io::Error::other("the disk is full"));
-    let request = pool.request::<u8>(2 * MIB).on_out_of_memory(|_| Err(full()));
+    let _live = pool.allocate::<u8>(1)?;
+    let request = pool.request::<u8>(MIB).on_out_of_memory(|_| Err(full()));
     let message =
         assert_fails!(request.allocate(), Error::Other(own) if own.is::<std::io::Error>());
     assert_eq!(message, "the disk is full");
@@ -89,9 +90,10 @@ fn the_pools_handler_is_not_called_for_its_own_requests(rig: &Rig) -> Outcome {
     let (stream, counted) = (pool.default_stream().clone(), calls.clone());
     pool.set_out_of_memory_handler(move |_| {
         counted.fetch_add(1, Relaxed);
-        Ok(stream.allocate::<u8>(2 * MIB).is_ok())
+        Ok(stream.allocate::<u8>(MIB).is_ok())
     });
-    out_of_memory(pool.allocate::<u8>(2 * MIB));
+    let _live = pool.allocate::<u8>(1)?;
+    out_of_memory(pool.allocate::<u8>(MIB));
     assert_eq!(calls.load(Relaxed), 1);
     Ok(())
 }
@@ -119,5 +121,15 @@ fn a_handler_that_owns_buffers_ends_with_the_pool(rig: &Rig) -> Outcome {
     pool.set_out_of_memory_handler(move |_| Ok(cache.is_empty()));
     drop(pool);
     assert_eq!(watch.strong_count(), 0);
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn nothing_is_given_up_for_a_request_that_can_never_fit(rig: &Rig) -> Outcome {
+    let pool = rig.pool(MIB);
+    let mut cache = vec![pool.allocate::<u8>(1)?];
+    let request = pool.request::<u8>(2 * MIB).on_out_of_memory(|_| Ok(cache.pop().is_some()));
+    assert_eq!(out_of_memory(request.allocate()).shortage, Shortage::NeverFits);
+    assert_eq!(cache.len(), 1);
     Ok(())
 }

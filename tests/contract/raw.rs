@@ -251,3 +251,18 @@ fn guards_that_always_overlap_still_release_memory(rig: &Rig) -> Outcome {
     }
     Ok(())
 }
+
+#[apply(default_fit!)]
+fn thousands_of_raw_allocations_are_each_found_again(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool(4 * MIB), rig.foreign());
+    let theirs = foreign.new_stream()?;
+    for _ in 0..2 {
+        let made = (0..3000).map(|_| allocate(&pool, 1000, theirs.raw));
+        for address in made.collect::<cuslab::Result<Vec<_>>>()? {
+            assert_fails!(free(&pool, address + 8, theirs.raw), Error::InteriorPointer { start, .. } if *start == address);
+            free(&pool, address, theirs.raw)?;
+        }
+    }
+    assert_all_available(&pool);
+    Ok(())
+}

@@ -102,3 +102,18 @@ fn a_report_that_panics_leaves_the_pool_working(rig: &Rig) -> Outcome {
     assert_all_available(&pool);
     Ok(())
 }
+
+#[apply(default_fit!)]
+fn memory_that_a_graph_keeps_is_listed_until_the_graph_goes(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(MIB).tracking(true));
+    let temporary = || pool.request::<u8>(MIB).label("temporary").zeroed().map(drop);
+    let (graph, ()) = pool.default_stream().capture(temporary)?;
+    assert_mentions(out_of_memory(pool.allocate::<u8>(1)), &["temporary"]);
+    assert_mentions(
+        assert_fails!(pool.shutdown(), Error::StillInUse { .. }),
+        &["graph", "temporary"],
+    );
+    drop(graph);
+    assert_eq!(pool.status().holders, []);
+    Ok(())
+}

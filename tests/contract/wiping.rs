@@ -2,6 +2,7 @@
 
 use cuslab::{Buffer, Config, Pool, Size, Spillable};
 
+use crate::raw::{allocate, free};
 use crate::rig::*;
 
 const SECRET: u8 = 0x5E;
@@ -154,5 +155,35 @@ fn no_secret_goes_back_to_the_driver_however_the_pool_ends(rig: &Rig) -> Outcome
     }
     filled(Pool::initialize(config(rig))?.default_stream(), 100, SECRET)?;
     assert_eq!(device.freed_nonzero_bytes(), Some(100), "the simulation sees what is not wiped");
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn a_raw_streams_wipe_does_not_wait_for_another_stream(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool_with(rig.config(2 * MIB).wipe_on_free(true)), rig.foreign());
+    let (a, b) = (foreign.new_stream()?, foreign.new_stream()?);
+    let (on_a, on_b) = (allocate(&pool, MIB, a.raw)?, allocate(&pool, MIB, b.raw)?);
+    foreign.fill(b.raw, on_b, SECRET, MIB)?;
+    let gate = rig.hold_raw(a.raw);
+    free(&pool, on_a, a.raw)?;
+    free(&pool, on_b, b.raw)?;
+    assert_eq!(allocate(&pool, MIB, b.raw)?, on_b);
+    foreign.synchronize(b.raw)?;
+    gate.open();
+    assert_all(&foreign.read(b.raw, on_b, MIB)?, 0);
+    Ok(free(&pool, on_b, b.raw)?)
+}
+
+#[apply(default_fit!)]
+fn another_streams_owner_waits_for_a_destroyed_raw_streams_wipe(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool_with(rig.config(MIB).wipe_on_free(true)), rig.foreign());
+    let theirs = foreign.new_stream()?;
+    let address = allocate(&pool, MIB, theirs.raw)?;
+    let gate = rig.hold_raw(theirs.raw);
+    free(&pool, address, theirs.raw)?;
+    drop(theirs);
+    let next = filled(pool.default_stream(), MIB, 7_u8)?;
+    gate.open();
+    assert_filled(&next, 7);
     Ok(())
 }

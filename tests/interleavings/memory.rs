@@ -75,3 +75,20 @@ fn a_request_that_fits_is_served_during_a_compaction() {
         assert!(moved.to_vec().unwrap() == [7; SLAB_BYTES / 2]);
     });
 }
+
+/// Guards that the two pools shut down together or not at all.
+#[test]
+fn a_shutdown_that_meets_a_pinned_buffer_leaves_the_device_pool_working() {
+    explore(1, |_, gpu| {
+        let config = cuslab::Config::default().simulation(gpu).checking(false).no_log();
+        let size = cuslab::Size::bytes(SLAB_BYTES);
+        let pool = cuslab::Pool::initialize(config.size(size).pinned_size(size)).unwrap();
+        let (mut pinned, mut outcome) = (None, Ok(()));
+        shuttle::thread::scope(|scope| {
+            scope.spawn(|| pinned = pool.allocate_pinned::<u8>(1).ok());
+            outcome = pool.shutdown();
+        });
+        assert_eq!(outcome.is_err(), pinned.is_some());
+        assert_eq!(pool.allocate::<u8>(SLAB_BYTES).is_ok(), pinned.is_some());
+    });
+}

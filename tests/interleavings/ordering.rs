@@ -71,3 +71,16 @@ fn another_threads_work_is_run_or_refused_but_never_captured() {
         assert_eq!(buffer.to_vec().unwrap(), [u8::from(filled.is_ok())]);
     });
 }
+
+/// Guards that a capture waits for the pool's own fills, which the user can't know to avoid.
+#[test]
+fn a_wipe_on_another_thread_does_not_fail_a_capture() {
+    explore(1, |pool, _| {
+        let [stream] = streams(pool);
+        let secret = stream.request::<u8>(100).wipe_on_free().zeroed().unwrap();
+        shuttle::thread::scope(|scope| {
+            scope.spawn(|| drop(secret));
+            stream.capture(|| Ok(())).unwrap();
+        });
+    });
+}

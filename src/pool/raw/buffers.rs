@@ -98,7 +98,7 @@ impl Pool {
         kind: MemoryKind,
     ) -> Result<Buffer<T, M>> {
         let lane = self.lane_for(stream, self.identify(stream)?)?;
-        let mut allocation = self.unlist(address)?;
+        let mut allocation = self.unlist(address, None)?;
         let noted = match allocation.engine().kind {
             its if its == kind => allocation.note_foreign_use(&lane),
             its => Err(Error::WrongMemory { address, pinned: its == MemoryKind::Pinned }),

@@ -4,7 +4,9 @@
 //! unique number for it, and fenced at each free, on the calling thread.
 
 mod buffers;
+mod hash;
 mod hold;
+mod live;
 mod table;
 
 use super::Pool;
@@ -21,7 +23,7 @@ const LEGACY: u64 = u64::MAX;
 impl Pool {
     /// Allocates `bytes` of device memory, aligned to `align` (and to 256 anyway) and ready for
     /// work on `stream`. It returns the address, which is 0 for no bytes. A capturing stream is
-    /// refused.
+    /// refused. If it is never freed, the pool's memory stays reserved until the process ends.
     ///
     /// ```
     /// # let pool = cuslab::Pool::initialize(cuslab::Config::default().simulation(&cuslab::simulation::Simulation::new(1 << 20)))?;
@@ -42,17 +44,15 @@ impl Pool {
         stream: RawStream,
     ) -> Result<u64> {
         let id = self.identify(stream)?;
-        let mut table = self.shared.raw.lock();
         if align.is_power_of_two()
             && align <= 256
-            && let Some(allocation) =
-                table.lane(id).and_then(|lane| Allocation::quickly(lane, bytes))
+            && let Some(address) = self.shared.raw.allocate_quickly(id, bytes)
         {
-            return Ok(table.list(allocation));
+            return Ok(address);
         }
-        drop(table);
+
         Allocation::new(&self.lane_for(stream, id)?, bytes, 1, Wish::plain(align))
-            .map(|made| self.list(made))
+            .map(|made| self.shared.raw.list(made, Some(id)))
     }
 
     /// Allocates `bytes` of pinned host memory that the CPU may touch at once, and returns its
@@ -81,28 +81,24 @@ impl Pool {
             return Ok(());
         }
         let id = self.identify_unless_capturing(stream)?;
-        let mut table = self.shared.raw.lock();
-        let mut allocation = match table.take(address, bytes) {
-            Ok(allocation) => allocation,
-            Err(error) => {
-                drop(table);
-                return Err(self.explain(error));
-            }
-        };
-        let at_home =
-            id.and_then(|id| table.lane(id)).is_some_and(|lane| lane.is(allocation.stream()));
-        drop(table);
-        match at_home.then(|| allocation.note_foreign_use_at_home()).flatten() {
-            Some(noted) => noted?,
-            None => match self.foreign_lane(stream, id) {
-                Ok(lane) => note_use(&mut allocation, lane.as_ref())?,
-                Err(error) => {
-                    self.list(allocation);
-                    return Err(error);
-                }
-            },
+        match id.and_then(|id| self.shared.raw.take_if_plain(address, bytes, id)) {
+            Some(listed) => listed.allocation.deallocate_at_home(),
+            None => self.deallocate_anywhere(address, bytes, stream, id),
         }
-        allocation.deallocate()
+    }
+
+    #[inline(never)]
+    fn deallocate_anywhere(
+        &self,
+        address: u64,
+        bytes: Option<usize>,
+        stream: RawStream,
+        id: Option<u64>,
+    ) -> Result<()> {
+        let lane = self.foreign_lane(stream, id)?;
+        let mut allocation = self.unlist(address, bytes)?;
+        note_use(&mut allocation, lane.as_ref())?;
+        allocation.deallocate_on(lane.as_ref())
     }
 
     /// Says that the work now queued on `stream` uses the raw allocation at `address`, so that it
@@ -115,7 +111,7 @@ impl Pool {
             return Ok(());
         }
         let lane = self.foreign_lane(stream, self.identify_unless_capturing(stream)?)?;
-        let mut allocation = self.unlist(address)?;
+        let mut allocation = self.unlist(address, None)?;
         let noted = note_use(&mut allocation, lane.as_ref());
         self.list(allocation);
         noted
@@ -139,12 +135,16 @@ impl Pool {
         Ok(Stream { lane })
     }
 
+    #[inline(always)]
     fn identify(&self, stream: RawStream) -> Result<u64> {
-        self.identify_unless_capturing(stream)?.ok_or(Error::ForeignCapture { stream })
+        match self.identify_unless_capturing(stream)? {
+            Some(id) => Ok(id),
+            None => Err(Error::ForeignCapture { stream }),
+        }
     }
 
     /// Asking for a capturing stream's number would break the capture.
-    #[inline]
+    #[inline(always)]
     fn identify_unless_capturing(&self, stream: RawStream) -> Result<Option<u64>> {
         let driver = &self.engine()?.driver;
         Ok(match stream {
@@ -159,8 +159,8 @@ impl Pool {
     }
 
     fn lane_for(&self, stream: RawStream, id: u64) -> Result<LaneRef> {
-        if let Some(lane) = self.shared.raw.lock().lane(id) {
-            return Ok(lane.clone());
+        if let Some(lane) = self.shared.raw.lane(id) {
+            return Ok(lane);
         }
         let engine = &self.shared.engine;
         let lane = if id == LEGACY {
@@ -183,12 +183,11 @@ impl Pool {
     }
 
     fn list(&self, allocation: Allocation) -> u64 {
-        if allocation.bytes() == 0 { 0 } else { self.shared.raw.lock().list(allocation) }
+        self.shared.raw.list(allocation, None)
     }
 
-    fn unlist(&self, address: u64) -> Result<Allocation> {
-        let taken = self.shared.raw.lock().take(address, None);
-        taken.map_err(|error| self.explain(error))
+    fn unlist(&self, address: u64, bytes: Option<usize>) -> Result<Allocation> {
+        self.shared.raw.take(address, bytes).map_err(|error| self.explain(error))
     }
 
     /// Tells a pointer that was never ours from one that is no longer live.

@@ -93,7 +93,12 @@ impl Program<'_> {
         let Modelled { buffer, model, is_movable } = take(&mut self.rng, &mut self.buffers)?;
         let (stream, len) = (buffer.stream(), buffer.len());
         let mut spillable = Spillable::from(buffer);
-        assert!(spillable.spill()?);
+        if !spillable.spill()? {
+            assert!(self.plan.graphs, "only a graph keeps a buffer on the device");
+            let buffer = std::mem::replace(spillable.restore(&stream)?, stream.allocate(0)?);
+            self.buffers.push(Modelled { buffer, model, is_movable });
+            return Ok(());
+        }
         let on_host = Model::new(UNKNOWN, len);
         let change = on_host.change(0..len, Content::CopyOf(model, 0));
         self.spilled.push(Spilled { spillable, model: on_host, is_movable });
