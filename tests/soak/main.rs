@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use cuslab::cudarc::driver::DevicePtr;
 use cuslab::cudarc::nvrtc;
-use cuslab::{Config, Pool, Size, Stream};
+use cuslab::{Config, Pool, Size, Status, Stream};
 use worker::{Progress, SLAB_BYTES, Soak};
 
 const THREADS: usize = 16;
@@ -24,6 +24,7 @@ const HOST_SLACK_BYTES: usize = 16 << 20;
 
 struct Sample {
     used_fraction: f64,
+    live_blocks: u64,
     host_bytes: usize,
 }
 
@@ -71,6 +72,9 @@ fn a_crowded_pool_corrupts_and_loses_nothing() -> Result<()> {
     println!("refused requests     {}", status.failures);
     println!("slab used            {least_full:.3} at least, {mean_full:.3} on average");
     println!("host memory          {host_at_first} B once warm, {host_at_most} B at most");
+    for Sample { live_blocks, host_bytes, .. } in warm.iter().step_by(warm.len().div_ceil(8)) {
+        println!("  {host_bytes} B with {live_blocks} live blocks");
+    }
 
     assert_eq!(wrong_words, 0);
     assert_eq!(checks, progress.checked.load(Relaxed));
@@ -90,7 +94,8 @@ fn run(pool: &Pool, soak: &Soak, length: Duration) -> Result<Vec<Sample>> {
         let began = Instant::now();
         let sample = || {
             std::thread::sleep(Duration::from_millis(100));
-            Ok(Sample { used_fraction: pool.status().used_fraction, host_bytes: resident_bytes()? })
+            let Status { used_fraction, live_allocations: live_blocks, .. } = pool.status();
+            Ok(Sample { used_fraction, live_blocks, host_bytes: resident_bytes()? })
         };
         let goes_on = || began.elapsed() < length && !workers.iter().any(|one| one.is_finished());
         let samples = std::iter::from_fn(|| goes_on().then(sample)).collect();

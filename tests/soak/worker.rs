@@ -12,6 +12,11 @@ pub const SLAB_BYTES: usize = 1 << 30;
 /// Past this a thread frees before it allocates. It is close enough to full that requests fail too.
 const CROWDED_BYTES: usize = SLAB_BYTES / 100 * 96;
 
+const LIMB_WORDS: usize = 32 << 10;
+/// A full pool refuses large blocks first, so without a limit the small ones would multiply for as
+/// long as it runs, and their bookkeeping would hide a leak.
+const MOST_SMALL_BLOCKS: usize = 1000;
+
 pub struct Stamped {
     buffer: Buffer<u64>,
     stamp: u64,
@@ -34,6 +39,7 @@ pub struct Soak {
 pub struct Progress {
     pub is_over: AtomicBool,
     pub live_bytes: AtomicUsize,
+    small_blocks: AtomicUsize,
     pub stamped: AtomicU64,
     pub checked: AtomicU64,
     pub handed_over: AtomicU64,
@@ -55,13 +61,23 @@ impl Soak {
         Ok(())
     }
 
-    /// From 256 B to 4 MiB, with every order of size as likely, and one in four a power of two.
+    /// One to four limbs, or a small block: from 256 B to a limb, with every order of size as likely,
+    /// and one in four a power of two.
+    fn any_len(&self, rng: &mut Rng) -> usize {
+        if rng.bool() || self.progress.small_blocks.load(Relaxed) >= MOST_SMALL_BLOCKS {
+            return LIMB_WORDS * rng.usize(1..=4);
+        }
+        let least = LIMB_WORDS >> rng.u8(1..=10);
+        if rng.u8(..4) == 0 { least } else { rng.usize(least..2 * least) }
+    }
+
     fn make_one(&self, thread: usize, rng: &mut Rng) -> Result<()> {
-        let least = 32 << rng.u8(..14);
-        let len = if rng.u8(..4) == 0 { least } else { rng.usize(least..2 * least) };
+        let len = self.any_len(rng);
+
         let home = self.any_stream(rng);
         let mut buffer = home.allocate::<u64>(len)?;
         self.progress.live_bytes.fetch_add(buffer.granted_bytes(), Relaxed);
+        self.progress.small_blocks.fetch_add(usize::from(len < LIMB_WORDS), Relaxed);
 
         let stream = if rng.u8(..4) == 0 { self.any_stream(rng) } else { home };
         let stamp = self.progress.stamped.fetch_add(1, Relaxed) + 1;
@@ -95,6 +111,7 @@ impl Soak {
         }
         self.progress.handed_over.fetch_add(u64::from(maker != thread), Relaxed);
         self.progress.live_bytes.fetch_sub(buffer.granted_bytes(), Relaxed);
+        self.progress.small_blocks.fetch_sub(usize::from(buffer.len() < LIMB_WORDS), Relaxed);
         Ok(true)
     }
 
