@@ -20,7 +20,7 @@ use worker::{Progress, SLAB_BYTES, Soak};
 const THREADS: usize = 16;
 const STREAMS: usize = 32;
 /// How far the process may grow once it has warmed up, for the slack in its heaps.
-const HOST_SLACK_BYTES: usize = 16 << 20;
+const HOST_SLACK_BYTES: usize = 4 << 20;
 
 struct Sample {
     used_fraction: f64,
