@@ -129,7 +129,7 @@ impl<T, M> Slice<T, M> {
     /// If a capture that the pool did not begin is open on the buffer's stream, the block is never
     /// reused.
     pub fn address(&self) -> u64 {
-        self.allocation().mark_exported();
+        self.allocation().export_now();
         self.start()
     }
 

@@ -215,11 +215,16 @@ impl Allocation {
         }
     }
 
-    /// Says that the address is known outside the pool, so the block must not move. If a foreign
-    /// capture is open on its stream, a graph that we can't see may keep it.
+    /// Says that the address is known outside the pool, so the block must not move.
     pub fn mark_exported(&self) {
         self.flag(Flag::Exported);
-        if self.can_have_record() && self.stream().may_be_in_foreign_capture() {
+    }
+
+    /// As `mark_exported`, when the address is being handed out. If a foreign capture is open on
+    /// the buffer's stream, a graph that we can't see may keep it.
+    pub fn export_now(&self) {
+        self.mark_exported();
+        if self.can_have_record() && matches!(self.stream().is_in_foreign_capture(), Ok(true)) {
             self.mark_lost();
         }
     }

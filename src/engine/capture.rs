@@ -154,10 +154,11 @@ impl<'a> Open<'a> {
     fn begin(lane: &'a LaneRef) -> Result<Self> {
         static BEGUN: AtomicU64 = AtomicU64::new(1);
         let stream = lane.begin_live_work("beginning another capture")?.stream();
-        while let Err(activity) = lane.activity.compare_exchange(0, CAPTURING, AcqRel, Acquire) {
-            if activity % ONE_CHORE != 0 {
-                return Err(Error::Capturing { what: "using the stream from another thread" });
-            }
+        let claim = |activity| (activity % ONE_CHORE == 0).then_some(activity + CAPTURING);
+        if lane.activity.fetch_update(AcqRel, Acquire, claim).is_err() {
+            return Err(Error::Capturing { what: "using the stream from another thread" });
+        }
+        while lane.activity.load(Acquire) >= ONE_CHORE {
             thread::yield_now();
         }
         let begun = lane.timeline.pause().and_then(|()| {

@@ -53,7 +53,7 @@ pub(super) struct Entry {
     pub data: Range<u64>,
     /// Its whole block, once the checking mode has queued its guards.
     pub extent: Option<Range<u64>>,
-    /// If not, a graph, a hold or quarantine keeps its block.
+    /// If not, a graph or a hold may still be using its block.
     pub is_live: bool,
 }
 

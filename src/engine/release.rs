@@ -41,7 +41,7 @@ pub(super) fn release(lease: Lease, record: Option<Arc<Record>>, free: Free<'_>)
     // Once `remains` is set, whoever shares the record may take the lease, so look at it first.
     let engine = (!lease.lane.is_plain()).then(|| lease.lane.engine.clone());
     let capturing = stream.is_captured().then(|| stream.clone());
-    if record.has(Flag::Exported) && stream.may_be_in_foreign_capture() {
+    if record.has(Flag::Exported) && stream.is_in_foreign_capture().unwrap_or(true) {
         record.set(Flag::Lost);
     }
     *record.remains.lock() = Some(lease.hold());
@@ -83,7 +83,8 @@ impl Record {
         Ok(())
     }
 
-    /// Queues a block's last fill on the stream that the free names, or else on the buffer's own.
+    /// Queues a block's last fill on the stream that the free names, unless that would have to wait
+    /// for another. Then it goes on the buffer's own.
     pub(super) fn fill_at_the_end(
         &self,
         owner: &LaneRef,
@@ -91,7 +92,7 @@ impl Record {
         fill: (Range<u64>, u8),
     ) -> Result<()> {
         let work = match free {
-            Free::Call(Some(named)) => named.begin_chore().ok(),
+            Free::Call(Some(named)) if self.last_uses(named).is_empty() => named.begin_chore().ok(),
             _ => self.stream.as_ref().unwrap_or(owner).housekeeping(),
         };
         owner.engine.overwrite(self, work, &[fill])
@@ -116,11 +117,18 @@ impl Lane {
         self.stream.as_ref().and_then(|_| self.begin_chore().ok())
     }
 
-    /// Such a capture may have recorded an exported address, for a graph whose life we can't see.
-    pub(super) fn may_be_in_foreign_capture(&self) -> bool {
-        // While the chore lasts, no capture of ours can begin and be taken for one.
-        self.stream.is_some()
-            && matches!(self.begin_chore(), Err(Error::ForeignCapture { .. } | Error::Driver(_)))
+    /// Such a capture may record an exported address, for a graph whose life we can't see.
+    pub(super) fn is_in_foreign_capture(&self) -> Result<bool> {
+        let Some(stream) = &self.stream else { return Ok(false) };
+        if !self.engine.driver.is_capturing(stream.raw())? {
+            return Ok(false);
+        }
+        // While a chore lasts, no capture of ours can begin and be taken for a foreign one.
+        match self.begin_chore() {
+            Err(Error::ForeignCapture { .. }) => Ok(true),
+            Ok(_) | Err(Error::Capturing { .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -140,7 +148,7 @@ impl Allocation {
             || record.has(Flag::Lost)
             || engine.is_held()
             || (record.has(Flag::Exported)
-                && (stream.is_captured() || stream.may_be_in_foreign_capture()));
+                && (stream.is_captured() || stream.is_in_foreign_capture().unwrap_or(true)));
         if in_use && engine.is_checking() {
             engine.instruments.stop_guarding(&self.lease);
         }

@@ -85,17 +85,17 @@ impl Engine {
         if self.room() < need.search {
             self.release_empty_slabs(|slab| !slab.initial)?;
         }
-        // The first slab goes too, but only if that makes the room.
-        let room = self.room();
-        let mut traded = room < need.search
-            && self.release_empty_slabs(|slab| room + slab.len >= need.search)? > 0;
+
+        let mut traded = self.trade_first_slab(self.room(), need.search)?;
         if self.room() < need.search {
             return Err(Error::OutOfMemory(shortage));
         }
         let mut slab = self.reserve_for(need);
         if matches!(slab, Ok(None)) && !traded && self.kind == MemoryKind::Device {
-            let free = self.driver.memory_info()?.free as u64;
-            traded = self.release_empty_slabs(|slab| free + slab.len >= need.search)? > 0;
+            // The driver never gives all that it reports as free.
+            let (free, wanted) =
+                (self.driver.memory_info()?.free as u64, need.search + need.search / 32);
+            traded = self.trade_first_slab(free, wanted)?;
             slab = if traded { self.reserve(need.search) } else { slab };
         }
         let outcome = match slab {
@@ -115,6 +115,12 @@ impl Engine {
             self.centre.lock().reserve.add_idle_slab(address, len, true);
         }
         Err(outcome)
+    }
+
+    /// Gives back the first slab, if it is empty and that turns too few `available` bytes into enough.
+    fn trade_first_slab(&self, available: u64, wanted: u64) -> Result<bool> {
+        let makes_room = |slab: &Slab| slab.initial && available + slab.len >= wanted;
+        Ok(available < wanted && self.release_empty_slabs(makes_room)? > 0)
     }
 
     /// How much the pool may still grow.

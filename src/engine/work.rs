@@ -40,7 +40,12 @@ impl Lane {
 
     /// Live work that the user did not ask for. A capture that is beginning waits for it.
     pub(super) fn begin_chore(&self) -> Result<Work<'_>> {
-        self.begin(ONE_CHORE)?.unless_captured("the pool's own work")
+        let what = "the pool's own work";
+        // Not counting it at all lets a capture that is waiting see the count reach zero.
+        if self.is_captured() {
+            return Err(Error::Capturing { what });
+        }
+        self.begin(ONE_CHORE)?.unless_captured(what)
     }
 
     fn begin(&self, step: usize) -> Result<Work<'_>> {

@@ -94,3 +94,21 @@ fn a_capture_in_global_mode_survives_another_thread_that_is_short_of_memory(rig:
     assert_eq!(exhaust(pool.default_stream(), MIB).len(), 7);
     Ok(())
 }
+
+#[apply(default_fit!)]
+fn a_pointer_that_becomes_a_buffer_beside_it_is_not_quarantined(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool(MIB), rig.foreign());
+    let [a, b] = new_streams(&pool);
+    let (address, scratch) = (allocate(&pool, 100, a.raw())?, allocate(&pool, 100, a.raw())?);
+    a.synchronize()?;
+    let mut buffer = None;
+    let graph = foreign.capture(a.raw(), || {
+        // SAFETY: the stream is alive, and nothing has used the memory.
+        buffer = Some(unsafe { pool.buffer_from_raw::<u8>(address, b.raw()) }?);
+        foreign.fill(a.raw(), scratch, 1, 100)
+    })?;
+    drop((graph, buffer));
+    free(&pool, scratch, a.raw())?;
+    assert_all_available(&pool);
+    Ok(())
+}

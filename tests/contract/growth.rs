@@ -142,3 +142,13 @@ fn the_empty_first_slab_is_traded_if_the_driver_lacks_the_memory(rig: &Rig) -> O
     assert_eq!(pool.allocate::<u8>(32 * MIB)?.len(), 32 * MIB);
     Ok(())
 }
+
+#[apply(simulation_only!)]
+fn the_first_slab_stays_if_giving_it_up_would_make_no_room(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(MIB).max_size(Size::bytes(32 * MIB)));
+    rig.simulation().fail_allocations(true);
+    assert!(out_of_memory(pool.allocate::<u8>(2 * MIB)).driver_refused);
+    assert_eq!(pool.status().total_bytes, MIB);
+    assert_all_available(&pool);
+    Ok(())
+}

@@ -187,3 +187,18 @@ fn another_streams_owner_waits_for_a_destroyed_raw_streams_wipe(rig: &Rig) -> Ou
     assert_filled(&next, 7);
     Ok(())
 }
+
+#[apply(default_fit!)]
+fn a_raw_free_does_not_stall_its_stream_behind_another_user(rig: &Rig) -> Outcome {
+    let (pool, foreign) = (rig.pool_with(rig.config(MIB).wipe_on_free(true)), rig.foreign());
+    let (a, b) = (foreign.new_stream()?, foreign.new_stream()?);
+    let (address, gate) = (allocate(&pool, MIB, a.raw)?, rig.hold_raw(b.raw));
+    foreign.fill(b.raw, address, SECRET, MIB)?;
+    // SAFETY: the stream is alive, and no other thread has the allocation.
+    unsafe { pool.mark_used_raw(address, b.raw) }?;
+    free(&pool, address, a.raw)?;
+    foreign.synchronize(a.raw)?;
+    gate.open();
+    assert_filled(&pool.allocate::<u8>(MIB)?, 0);
+    Ok(())
+}
