@@ -82,9 +82,9 @@ static void pinned_memory_is_the_cpus(void) {
   void *pinned;
   SUCCEEDS(cuslab_allocate_pinned(pool, 1000, 0, &pinned));
   memset(pinned, 1, 1000);
-  cuslab_status pinned = CUSLAB_STATUS_INIT;
-  SUCCEEDS(cuslab_get_pinned_status(pool, &pinned));
-  EXPECT(pinned.requested_bytes == 1000 && status_of(pool).used_bytes == 0);
+  cuslab_status status = CUSLAB_STATUS_INIT;
+  SUCCEEDS(cuslab_get_pinned_status(pool, &status));
+  EXPECT(status.requested_bytes == 1000 && status_of(pool).used_bytes == 0);
   SUCCEEDS(cuslab_deallocate(pool, pinned, 1000, PER_THREAD_STREAM));
 }
 
