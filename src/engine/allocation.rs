@@ -109,7 +109,7 @@ impl Allocation {
             None | Some(Err(Error::Capturing { .. })) => None,
             Some(work) => Some(work.and_then(|_work| {
                 fences.hold_back(&lane.timeline)?;
-                if lane.stream.is_none() { lane.timeline.record_now() } else { Ok(()) }
+                lane.fence_if_raw()
             })),
         };
         if !matches!(waited, Some(Ok(()))) {
@@ -128,11 +128,11 @@ impl Allocation {
         }
     }
 
-    /// Frees it, and reports what `drop` can't.
+    /// Frees it, and reports what `drop` can't. A wipe may go on the live stream that is `named`.
     #[inline(always)]
-    pub fn deallocate(self) -> Result<()> {
+    pub fn deallocate(self, named: Option<&LaneRef>) -> Result<()> {
         // SAFETY: `self` is wrapped so that it is never dropped or touched again.
-        unsafe { ManuallyDrop::new(self).release(Free::Call(None)) }
+        unsafe { ManuallyDrop::new(self).release(Free::Call(named)) }
     }
 
     /// Whether only its own stream has used it, and its free would take the fast path.
@@ -147,9 +147,7 @@ impl Allocation {
     pub fn deallocate_at_home(self) -> Result<()> {
         // SAFETY: `self` is wrapped so that it is never dropped or touched again.
         let lease = unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(self).lease) };
-        if lease.lane.stream.is_none()
-            && let Err(error) = lease.lane.timeline.record_now()
-        {
+        if let Err(error) = lease.lane.fence_if_raw() {
             lease.quarantine();
             return Err(error);
         }
@@ -157,21 +155,14 @@ impl Allocation {
         Ok(())
     }
 
-    /// Frees it in a call that names a live stream, on which any wipe then goes.
-    pub fn deallocate_on(self, stream: Option<&LaneRef>) -> Result<()> {
-        let mut this = ManuallyDrop::new(self);
-        // SAFETY: `this` is never dropped, and its lease is never touched again.
-        let lease = unsafe { ManuallyDrop::take(&mut this.lease) };
-        super::release::release(lease, this.record.take(), Free::Call(stream))
-    }
-
     /// # Safety
     /// `self` is never used again.
     #[inline(always)]
     unsafe fn release(&mut self, free: Free<'_>) -> Result<()> {
+        let is_plain = self.is_plain();
         // SAFETY: by the caller's promise, this is the only time that it is taken.
         let lease = unsafe { ManuallyDrop::take(&mut self.lease) };
-        if self.record.get().is_none() && lease.lane.is_plain() {
+        if is_plain {
             lease.free();
             return Ok(());
         }

@@ -116,7 +116,6 @@ impl Engine {
             unreachable!("checking is on")
         };
         let data = held.lease.address..held.lease.address + held.lease.bytes as u64;
-
         // Without guards, the tail may hold data that was to be wiped.
         let poisoned = if origin.guarded { data.clone() } else { held.extent.clone() };
         if let Err(error) = record.fill_at_the_end(&held.lease.lane, free, (poisoned, FREED)) {

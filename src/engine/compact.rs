@@ -53,7 +53,6 @@ struct Stretch<'a> {
 impl Allocation {
     fn is_movable(&self) -> bool {
         let pins = [Flag::Exported, Flag::Lost, Flag::Poisoned];
-
         self.lease.block.is_some()
             && self.alignment() as u64 == GRAIN
             && !self.is_kept_by_a_graph()

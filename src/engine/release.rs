@@ -136,7 +136,7 @@ impl Allocation {
     /// Keeps the first `bytes`, which are neither none nor more than it has.
     pub fn shrink(&mut self, bytes: usize) -> Result<()> {
         self.lease.lane.refuse_if_forked()?;
-        if self.record.get().is_none() && self.lease.lane.is_plain() {
+        if self.is_plain() {
             let kept = self.engine().need(bytes, 1).len;
             self.lease.shrink(bytes, Some((kept, Fences::default())));
             return Ok(());

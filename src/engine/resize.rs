@@ -85,7 +85,6 @@ impl Engine {
         if self.room() < need.search {
             self.release_empty_slabs(|slab| !slab.initial)?;
         }
-
         let mut traded = self.trade_first_slab(self.room(), need.search)?;
         if self.room() < need.search {
             return Err(Error::OutOfMemory(shortage));

@@ -48,6 +48,12 @@ impl Lane {
         self.begin(ONE_CHORE)?.unless_captured(what)
     }
 
+    /// A raw stream may be gone by the time that someone needs its fence, so that is recorded now.
+    #[inline(always)]
+    pub(super) fn fence_if_raw(&self) -> Result<()> {
+        if self.stream.is_some() { Ok(()) } else { self.timeline.record_now() }
+    }
+
     fn begin(&self, step: usize) -> Result<Work<'_>> {
         self.refuse_if_forked()?;
         let stream = self
@@ -197,13 +203,10 @@ impl Allocation {
         self.fence_if_raw(lane)
     }
 
-    /// A raw stream may be gone by the time that someone needs the fence.
+    /// [`Lane::fence_if_raw`], for a use of this allocation.
     #[inline]
     pub(super) fn fence_if_raw(&self, lane: &Lane) -> Result<()> {
-        if lane.stream.is_some() {
-            return Ok(());
-        }
-        lane.timeline.record_now().inspect_err(|_| self.mark_unfenced())
+        lane.fence_if_raw().inspect_err(|_| self.mark_unfenced())
     }
 
     /// Only a wait for the whole context can now order a later use, and the block is never reused.
@@ -258,7 +261,6 @@ impl Engine {
             // SAFETY: the range is in the caller's block, and the write was just ordered and noted.
             unsafe { self.driver.fill(stream, range.start, Pattern::Byte(*byte), count) }?;
         }
-        let is_raw = work.as_ref().is_some_and(|work| work.lane.stream.is_none());
-        if is_raw { timeline.record_now() } else { Ok(()) }
+        work.map_or(Ok(()), |work| work.lane.fence_if_raw())
     }
 }

@@ -132,7 +132,7 @@ impl Pool {
     /// damage that the checking mode found. The buffer always returns to the pool that it came from.
     #[inline]
     pub fn deallocate<T: Pod, M>(&self, buffer: Buffer<T, M>) -> Result<()> {
-        buffer.into_allocation().deallocate()
+        buffer.into_allocation().deallocate(None)
     }
 
     /// The stream that this pool's own methods use. It is not CUDA's legacy default stream, and does

@@ -277,9 +277,8 @@ impl Survey<'_> {
     }
 
     fn gap(&self, holding: usize, root: RootId, unmerged: Unmerged) -> Gap {
-        let (stock, Unmerged { waiting: tickets, recent }) =
-            (&self.holdings[holding].stock, unmerged);
-
+        let stock = &self.holdings[holding].stock;
+        let Unmerged { waiting: tickets, recent } = unmerged;
         let blocks: Vec<Block> =
             tickets.iter().map(|ticket| stock.waiting[ticket].0).chain(recent).collect();
         let delays = tickets.iter().map(|ticket| self.delay(holding, &stock.waiting[ticket].1));

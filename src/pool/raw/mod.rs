@@ -50,7 +50,6 @@ impl Pool {
         {
             return Ok(address);
         }
-
         Allocation::new(&self.lane_for(stream, id)?, bytes, 1, Wish::plain(align))
             .map(|made| self.shared.raw.list(made, Some(id)))
     }
@@ -98,7 +97,7 @@ impl Pool {
         let lane = self.foreign_lane(stream, id)?;
         let mut allocation = self.unlist(address, bytes)?;
         note_use(&mut allocation, lane.as_ref())?;
-        allocation.deallocate_on(lane.as_ref())
+        allocation.deallocate(lane.as_ref())
     }
 
     /// Says that the work now queued on `stream` uses the raw allocation at `address`, so that it
