@@ -147,16 +147,17 @@ fn compute_sanitizer_reports_an_overrun_and_a_write_after_free(rig: &Rig) -> Out
 }
 
 #[apply(gpu_only!)]
-fn compute_sanitizer_knows_the_end_of_a_buffer_that_grew_in_place(rig: &Rig) -> Outcome {
+fn compute_sanitizer_knows_the_end_of_a_buffer_that_grew(rig: &Rig) -> Outcome {
     if let Some(role) = rig.role() {
         rig.expect_remains();
         let pool = Pool::initialize(rig.config(16 * MIB))?;
         let mut buffer = pool.allocate::<u8>(40_000)?;
         let address = buffer.address();
         buffer.resize(100_000)?;
-        assert_eq!(buffer.address(), address);
+        // Under the tool a remapping pool passes through, and there a buffer always moves.
+        assert_eq!(buffer.address() == address, !rig.remaps);
         let offset = if role == "overrun" { 100_000 } else { 99_996 };
-        rig.poke(pool.default_stream(), address + offset, 0, None)?;
+        rig.poke(pool.default_stream(), buffer.address() + offset, 0, None)?;
         // The tool may end the context at the write, or let it pass.
         let _ = pool.default_stream().synchronize();
     } else {
