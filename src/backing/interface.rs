@@ -1,5 +1,7 @@
 //! What the rest of the pool asks of its backing.
 
+use std::ops::Range;
+
 use crate::config::Limits;
 use crate::error::Result;
 use crate::order::Fences;
@@ -43,6 +45,11 @@ pub(crate) trait Backing: Send + Sync {
         need: Need,
         refusal: &mut Refusal,
     ) -> Result<Result<Grant, Obstacle>>;
+
+    /// Puts memory at the addresses of a stitched block that has been cut from a reserve.
+    fn map_cut(&self, _space: &Space, _addresses: Range<u64>) -> Result<()> {
+        Ok(())
+    }
 
     /// Frees a block of `lane` behind the fences of the other streams that used it.
     fn free(&self, space: &Space, lane: &Lane, block: Held, last_uses: Fences) -> Result<()>;

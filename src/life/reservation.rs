@@ -22,6 +22,7 @@ pub(crate) fn reserve(stream: &LaneRef, bytes: usize, patience: Duration) -> Res
     let (memory, site) = (&stream.memory, Location::caller());
     let lane = StreamState::open_second(StreamState::own_lane(stream), site);
     let need = Need::new(memory.fit, bytes.max(1), GRAIN as usize, Margins::default());
+    let need = Need { is_reserve: true, ..need };
     let Grant { slot, fences } = acquire_in_turn(&lane, need, None, patience)
         .inspect_err(|error| count_failure(&lane, error))?;
     let (lane, block) = Lease { home: lane, slot }.into_held().expect("the request has bytes");

@@ -8,7 +8,7 @@ use super::memory::Memory;
 use super::stream::LaneRef;
 use crate::error::{Error, OutOfMemory, Result, Shortage};
 use crate::inspect::{Checker, Log};
-use crate::space::{Grant, Need};
+use crate::space::{Grant, Lease, Need};
 use crate::trace::Note;
 
 /// Returns whether to try again.
@@ -150,12 +150,25 @@ fn acquire_within(lane: &LaneRef, need: Need) -> Option<Result<Grant>> {
         memory.inspectors.release_detained();
     }
     let room = match memory.space.take_reserved(lane.lane(), need)? {
+        Ok(grant) if grant.slot.is_stitched() => return Some(map_cut(lane, grant)),
         Ok(grant) => return Some(Ok(grant)),
         Err(room) => room,
     };
     // A backing that reuses no memory has only promised it, and serves the request in its usual way.
     let is_promised = !memory.backing.reuses_memory() && need.len <= room.free;
     (!is_promised).then(|| Err(Error::out_of_memory(explain_within(lane, need, room))))
+}
+
+/// A reserve's pages are mapped only when a block lies across them. After a failure, the block is the
+/// reserve's again.
+fn map_cut(lane: &LaneRef, Grant { slot, fences }: Grant) -> Result<Grant> {
+    let (memory, lease) = (&*lane.memory, Lease { home: lane.clone(), slot });
+    let Err(error) = memory.backing.map_cut(&memory.space, lease.extent()) else {
+        return Ok(Grant { slot: lease.slot, fences });
+    };
+    let (_, block) = lease.into_held().expect("the request has bytes");
+    block.free_after(lane.lane(), fences);
+    Err(error)
 }
 
 /// Drops cached buffers, unless that can't help. Returns whether to try again.

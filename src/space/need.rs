@@ -23,6 +23,8 @@ pub(crate) struct Need {
     pub lead: u64,
     /// How much freed memory the host lets wait, before it asks the streams that used it.
     pub host_batch_bytes: u64,
+    /// Whether the block is only to be cut up. Nothing touches its own addresses until then.
+    pub is_reserve: bool,
 }
 
 impl Need {
@@ -44,6 +46,7 @@ impl Need {
             align: align as u64,
             lead: margins.lead as u64,
             host_batch_bytes: 0,
+            is_reserve: false,
         }
     }
 

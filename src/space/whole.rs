@@ -71,6 +71,11 @@ impl Space {
         Some(Err(Room { total, free, largest_block: reserve.largest_block(), ..Room::default() }))
     }
 
+    /// See [`Shared::note_window`].
+    pub fn note_window(&self, size: PageSize, pages: u64) {
+        self.shared.lock().note_window(size, pages);
+    }
+
     /// Frees what is left of a lane's reserve. Its blocks live on as ordinary ones.
     pub fn close_reserve(&self, lane: &Lane) {
         self.shared.lock().close_reserve(lane);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cuslab::{Buffer, Config, Pool, Reservation, Shortage, Stream};
+use cuslab::{Buffer, Config, Error, Pool, Reservation, Shortage, Size, Stream};
 
 use crate::rig::*;
 
@@ -72,7 +72,6 @@ fn a_reservation_takes_no_more_than_it_has_and_the_error_names_it(rig: &Rig) -> 
 fn crowded(rig: &Rig, pool: &Pool, pages: usize) -> Outcome<(Reservation, Vec<Buffer<u8>>)> {
     let mut others = if rig.remaps { scatter(pool.default_stream())? } else { Vec::new() };
     let room = reserve(&pool.new_stream()?, pages * PAGE)?;
-    assert_eq!(pool.status().remapped_pages > 0, rig.remaps);
     others.extend(exhaust(pool.default_stream(), PAGE));
     Ok((room, others))
 }
@@ -109,6 +108,7 @@ fn try_the_rule(rig: &Rig, is_stack: bool) -> Outcome {
         }
     }
     assert!(times_filled > 3, "{times_filled}");
+    assert_eq!(pool.status().remapped_pages > 0, rig.remaps);
     tally.assert_clean();
     others.iter().filter(|_| rig.remaps).for_each(|other| assert_filled(other, KEPT));
     Ok(pool.check()?)
@@ -157,9 +157,58 @@ fn buffers_outlive_it_and_the_rest_goes_back_at_once(rig: &Rig) -> Outcome {
 }
 
 #[apply(remap_only!)]
+fn only_the_pages_under_a_buffer_that_spans_two_pieces_are_mapped(rig: &Rig) -> Outcome {
+    let pool = rig.pool(16 * PAGE);
+    let (room, others) = crowded(rig, &pool, 6)?;
+    let mut buffers = Vec::new();
+    // Sizes in quarter pages, and the pages mapped by then.
+    for (stamp, (quarters, mapped)) in (1_u8..).zip([(4, 0), (2, 0), (4, 2), (1, 2), (2, 3)]) {
+        buffers.push((filled(&room, quarters * PAGE / 4, stamp)?, stamp));
+        assert_eq!(pool.status().remapped_pages, mapped);
+    }
+    buffers.iter().for_each(|(buffer, stamp)| assert_filled(buffer, *stamp));
+    others[..8].iter().for_each(|other| assert_filled(other, KEPT));
+    Ok(())
+}
+
+#[apply(simulated_remap_only!)]
+fn a_failure_to_map_leaves_it_all_its_room_and_all_its_waits(rig: &Rig) -> Outcome {
+    let pool = rig.pool(8 * PAGE);
+    let _others = scatter(pool.default_stream())?;
+    let [stream, reader] = new_streams(&pool);
+    let room = reserve(&stream, 4 * PAGE)?;
+    let mut tally = Tally::apart(rig, &reader)?;
+    let (buffer, gate) = (filled(&room, PAGE, 1)?, rig.hold(&reader));
+    tally.verify(&buffer, 1)?;
+    drop(buffer);
+
+    rig.simulation().fail_call(0);
+    assert_fails!(room.allocate::<u8>(4 * PAGE), Error::Driver(_));
+    assert_eq!((pool.status().reserved_bytes, pool.status().remapped_pages), (4 * PAGE, 0));
+    pool.check()?;
+    let whole = filled(&room, 4 * PAGE, 0xEE_u8)?;
+    gate.open();
+    tally.assert_clean();
+    assert_filled(&whole, 0xEE);
+    Ok(())
+}
+
+#[apply(remap_only!)]
+fn a_trim_spares_its_window_before_any_page_is_mapped_there(rig: &Rig) -> Outcome {
+    let pool = rig.pool_with(rig.config(8 * PAGE).max_size(Size::bytes(8 * PAGE)));
+    let _others = scatter(pool.default_stream())?;
+    let room = reserve(&pool.new_stream()?, 2 * PAGE)?;
+    assert_eq!(pool.trim()?, 2 * PAGE);
+    assert_filled(&filled(&room, 2 * PAGE, 3_u8)?, 3);
+    assert_eq!(pool.status().remapped_pages, 2);
+    Ok(())
+}
+
+#[apply(remap_only!)]
 fn its_window_serves_no_other_while_a_buffer_lies_in_it(rig: &Rig) -> Outcome {
     let pool = rig.pool(16 * PAGE);
     let (room, mut others) = crowded(rig, &pool, 6)?;
+    drop(room.allocate::<u8>(6 * PAGE)?);
     let survivor = filled(&room, 2 * PAGE, 5_u8)?;
     room.synchronize()?;
     drop(room);

@@ -49,7 +49,9 @@ impl Chooser<'_> {
         if let Some(reused) = self.windows.unused_for(len).find_map(reuse) {
             return Ok(reused);
         }
-        Ok(match self.find_model(free).filter(|_| found.page_bytes() >= len) {
+        // A reserve would unmap the model's other pages, and might never use those that it gains.
+        let wants_model = found.page_bytes() >= len && !self.need.is_reserve;
+        Ok(match wants_model.then(|| self.find_model(free)).flatten() {
             Some((id, places)) => {
                 (Choice::Open { model: Some(id) }, self.mend(free, places, found))
             }

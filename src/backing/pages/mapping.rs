@@ -1,5 +1,7 @@
 //! One reservation of addresses, the page at each of its places, and who may still be using them.
 
+use std::ops::Range;
+
 use crate::backing::supply::Supply;
 use crate::driver::RawPage;
 use crate::error::Result;
@@ -31,6 +33,10 @@ impl Mapping {
         Ok(address.map(|address| Self { size, address, places, stay: None, earlier_uses }))
     }
 
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
     pub fn places(&self) -> &[Option<u64>] {
         &self.places
     }
@@ -60,14 +66,15 @@ impl Mapping {
         self.address
     }
 
-    /// Maps the page of each offset at its place, unless that has one. Returns how many it mapped.
+    /// Maps the page of its offset at each of these places that has none. Returns how many it mapped.
     pub fn fill(
         &mut self,
         supply: &Supply,
+        places: Range<usize>,
         offsets: &[u64],
         page_at: impl Fn(u64) -> RawPage,
     ) -> Result<usize> {
-        let empty: Vec<_> = (0..offsets.len()).filter(|&at| self.places[at].is_none()).collect();
+        let empty: Vec<_> = places.filter(|&at| self.places[at].is_none()).collect();
         for run in empty.chunk_by(|at, next| at + 1 == *next) {
             let pages: Vec<_> = run.iter().map(|&at| page_at(offsets[at])).collect();
             // SAFETY: these places are in the reservation, and have no page.

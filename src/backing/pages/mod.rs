@@ -9,11 +9,16 @@
 //!
 //! No page ever leaves the slab's addresses. So a failed call loses none, and once the block is
 //! freed the pool is as it would be without it.
+//!
+//! A reserve's window begins empty. Most blocks that are cut from it lie in one piece, and use the
+//! slab's addresses, so only the pages under the others are ever mapped.
 
 mod choice;
 mod frames;
 mod mapping;
 mod windows;
+
+use std::ops::Range;
 
 use super::interface::{Backing, Obstacle};
 use super::supply::Supply;
@@ -39,7 +44,7 @@ pub(crate) struct Pages {
     size: PageSize,
     /// Whether the pool's size may change, which lets `trim` take pages.
     is_elastic: bool,
-    /// `None` once all has gone back to the driver. It changes only during a rearrangement.
+    /// `None` once all has gone back to the driver. Only a rearrangement changes which pages it has.
     mappings: Mutex<Option<Mappings>>,
 }
 
@@ -154,12 +159,11 @@ impl Pages {
         if !self.find_addresses(windows, id, space.total())? {
             return Ok(Err(Obstacle::NoAddresses));
         }
-        let stay = Stay::default();
-        let (address, mapped) =
-            windows.serve(&self.supply, id, (need.len, stay.clone()), |offset| {
-                frames.page_at(offset)
-            })?;
+        let wanted = if need.is_reserve { 0 } else { need.len };
+        let mapped = windows.map(&self.supply, id, 0..wanted, frames)?;
         space.note_window(self.size, mapped as u64);
+        let stay = Stay::default();
+        let address = windows.serve(id, stay.clone());
         Ok(Ok(space.serve_stitched(lane, need, parts, address, stay)))
     }
 
@@ -189,7 +193,7 @@ impl Backing for Pages {
     }
 
     fn has_second_address(&self, address: u64) -> bool {
-        self.mappings.lock().as_ref().is_some_and(|it| it.windows.contains(address))
+        self.mappings.lock().as_ref().is_some_and(|it| it.windows.find(address).is_some())
     }
 
     fn can_never_serve(&self, _: &Rearrangement<'_>, need: Need) -> bool {
@@ -222,6 +226,15 @@ impl Backing for Pages {
                 return Ok(Err(Obstacle::DriverRefused));
             }
         }
+    }
+
+    fn map_cut(&self, space: &Space, addresses: Range<u64>) -> Result<()> {
+        let mut mappings = self.mappings.lock();
+        let Mappings { frames, windows } = mappings.as_mut().ok_or(Error::ShutDown)?;
+        let (id, start) = windows.find(addresses.start).expect("the block keeps its window");
+        let bytes = addresses.start - start..addresses.end - start;
+        space.note_window(self.size, windows.map(&self.supply, id, bytes, frames)? as u64);
+        Ok(())
     }
 
     fn free(&self, _: &Space, lane: &Lane, block: Held, last_uses: Fences) -> Result<()> {

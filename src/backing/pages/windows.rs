@@ -11,9 +11,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::frames::Frames;
 use super::mapping::Mapping;
 use crate::backing::supply::Supply;
-use crate::driver::RawPage;
 use crate::error::Result;
 use crate::heap::PageSize;
 use crate::order::Fences;
@@ -56,6 +56,15 @@ impl Window {
         self.pieces.iter().flat_map(|piece| size.starts(size.around(piece))).collect()
     }
 
+    /// How far into its first page a block begins.
+    fn lead(&self, size: PageSize) -> u64 {
+        self.pieces[0].start % size.bytes()
+    }
+
+    fn has_block(&self) -> bool {
+        self.mapping.as_ref().is_some_and(Mapping::has_block)
+    }
+
     /// `None` while it has a block.
     fn last_uses(&self) -> Option<Fences> {
         self.mapping.as_ref().map_or(Some(Fences::default()), Mapping::last_uses)
@@ -65,6 +74,8 @@ impl Window {
 pub(super) struct Windows {
     size: PageSize,
     all: BTreeMap<WindowId, Window>,
+    /// Those that have a mapping, by its first address.
+    by_address: BTreeMap<u64, WindowId>,
     /// The sum of their lengths, in pages.
     pages: usize,
     /// [`MOST_UNUSED`] more than the windows that had a block when they were last counted.
@@ -76,11 +87,15 @@ pub(super) struct Windows {
 /// Serving blocks.
 impl Windows {
     pub fn new(size: PageSize) -> Self {
-        Self { size, all: BTreeMap::new(), pages: 0, most_listed: MOST_UNUSED, clock: 0 }
+        let (all, by_address) = (BTreeMap::new(), BTreeMap::new());
+        Self { size, all, by_address, pages: 0, most_listed: MOST_UNUSED, clock: 0 }
     }
 
-    pub fn contains(&self, address: u64) -> bool {
-        self.all.values().flat_map(|window| &window.mapping).any(|it| it.contains(address))
+    /// The window that has this address, and the address at which its blocks begin.
+    pub fn find(&self, address: u64) -> Option<(WindowId, u64)> {
+        let (&start, &id) = self.by_address.range(..=address).next_back()?;
+        let window = &self.all[&id];
+        window.mapping.as_ref()?.contains(address).then(|| (id, start + window.lead(self.size)))
     }
 
     /// The windows that have no block and about the length for one, the shorter and older first.
@@ -88,7 +103,7 @@ impl Windows {
         let pages = self.size.count(len);
         let ids = WindowId { pages, serial: 0 }..WindowId { pages: pages + 2, serial: 0 };
         let windows = self.all.range(ids).map(|(&id, window)| (id, window));
-        windows.filter(|(_, window)| !window.mapping.as_ref().is_some_and(Mapping::has_block))
+        windows.filter(|(_, window)| !window.has_block())
     }
 
     /// Lists a window on the pages that these offsets touch. It has no mapping yet.
@@ -116,39 +131,51 @@ impl Windows {
         if let Some(mapping) = giver.mapping.as_mut().filter(|_| last_uses.have_passed()) {
             // SAFETY: all uses of the mapping have just been seen to finish.
             unsafe { mapping.unmap(supply, |at, offset| offsets.get(at) != Some(&offset)) }?;
-            self.get_mut(to).mapping = giver.mapping.take();
+            let mapping = giver.mapping.take();
+            self.give_mapping(to, mapping);
         }
         Ok(())
     }
 
     /// Gives a window addresses, unless it has some. Returns `false` if the driver has too few.
     pub fn reserve(&mut self, supply: &Supply, id: WindowId) -> Result<bool> {
-        let (size, window) = (self.size, self.get_mut(id));
+        let window = &self.all[&id];
         if window.mapping.is_none() {
-            window.mapping = Mapping::reserve(supply, size, id.pages, window.align)?;
+            self.give_mapping(id, Mapping::reserve(supply, self.size, id.pages, window.align)?);
         }
-        Ok(window.mapping.is_some())
+        Ok(self.all[&id].mapping.is_some())
     }
 
-    /// Gives a window that has addresses and no block to a new block of `len` bytes. Returns the
-    /// block's address, and how many pages had to be mapped.
-    pub fn serve(
+    /// Maps the pages under these bytes of a block, in a window that has addresses. Returns how many
+    /// were not there yet. Any other page may have been trimmed.
+    pub fn map(
         &mut self,
         supply: &Supply,
         id: WindowId,
-        (len, stay): (u64, Stay),
-        page_at: impl Fn(u64) -> RawPage,
-    ) -> Result<(u64, usize)> {
+        bytes: Range<u64>,
+        frames: &Frames,
+    ) -> Result<usize> {
+        if bytes.is_empty() {
+            return Ok(0);
+        }
+        let (size, window) = (self.size, self.get_mut(id));
+        let (lead, offsets) = (window.lead(size), window.offsets(size));
+        let places = ((lead + bytes.start) / size.bytes()) as usize..size.count(lead + bytes.end);
+        let mapping = window.mapping.as_mut().expect("the window has addresses");
+        mapping.fill(supply, places, &offsets, |offset| frames.page_at(offset))
+    }
+
+    /// Gives a window that has addresses and no block to a new block, and returns its address.
+    pub fn serve(&mut self, id: WindowId, stay: Stay) -> u64 {
         self.clock += 1;
         let (size, now, window) = (self.size, self.clock, self.get_mut(id));
-        let mut offsets = window.offsets(size);
-        let start = window.pieces[0].start - offsets[0];
-        // A page beyond the block's end may have been trimmed.
-        offsets.truncate(size.count(start + len));
-        let mapping = window.mapping.as_mut().expect("the window has addresses");
-        let mapped = mapping.fill(supply, &offsets, page_at)?;
         (window.blocks_served, window.last_served) = (window.blocks_served + 1, now);
-        Ok((mapping.serve(stay) + start, mapped))
+        window.lead(size) + window.mapping.as_mut().expect("the window has addresses").serve(stay)
+    }
+
+    fn give_mapping(&mut self, id: WindowId, mapping: Option<Mapping>) {
+        self.by_address.extend(mapping.iter().map(|mapping| (mapping.address(), id)));
+        self.get_mut(id).mapping = mapping;
     }
 
     fn get_mut(&mut self, id: WindowId) -> &mut Window {
@@ -208,7 +235,8 @@ impl Windows {
         })
     }
 
-    /// Takes the chosen pages out of every window, and closes those that are left with none.
+    /// Takes the chosen pages out of every window, and closes those that are left with none and
+    /// have no block.
     ///
     /// # Safety
     /// All uses of those pages have finished.
@@ -219,7 +247,8 @@ impl Windows {
                 // SAFETY: the caller's promise.
                 unsafe { mapping.unmap(supply, |_, offset| is_chosen(offset)) }?;
             }
-            if window.mapping.iter().flat_map(Mapping::places).all(Option::is_none) {
+            let is_empty = window.mapping.iter().flat_map(Mapping::places).all(Option::is_none);
+            if is_empty && !window.has_block() {
                 empty.push(id);
             }
         }
@@ -236,6 +265,8 @@ impl Windows {
         if let Some(mapping) = &mut self.get_mut(id).mapping {
             // SAFETY: each caller has seen the uses finish, and the mapping is dropped below.
             unsafe { mapping.free(supply) }?;
+            let address = mapping.address();
+            self.by_address.remove(&address);
         }
         self.all.remove(&id);
         self.pages -= id.pages;

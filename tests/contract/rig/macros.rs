@@ -44,6 +44,10 @@ macro_rules! remap_only {
     };
 }
 
+macro_rules! simulated_remap_only {
+    ($($function:tt)*) => { variants! { [simulation_remap: Remap] [] $($function)* } };
+}
+
 /// For what needs injected failures, or a view from inside the driver.
 macro_rules! simulation_only {
     ($($function:tt)*) => {
