@@ -32,9 +32,10 @@ impl Record {
         Arc::new(Self { usage, stream: None, if_grown: None, remains: Mutex::new(None), graphs })
     }
 
-    /// Whether it says nothing but which streams have used the buffer.
-    pub fn is_plain(&self) -> bool {
-        !self.usage.has_any_flag() && self.stream.is_none() && !self.is_in_a_graph()
+    /// Whether it says nothing but which streams have used a block of this lane.
+    pub fn is_plain(&self, home: &LaneRef) -> bool {
+        let is_at_home = self.stream.as_ref().is_none_or(|stream| stream.is(home));
+        !self.usage.has_any_flag() && is_at_home && !self.is_in_a_graph()
     }
 
     pub fn is_in_a_graph(&self) -> bool {

@@ -27,7 +27,7 @@ pub(super) fn release(
     let record = record.unwrap_or_else(|| Record::new(Uses::on(&lease.home.timeline, None)));
     // A buffer that merely crossed streams needs one visit to its lane, whose thread may be busy there.
     let is_watched = !lease.home.lane().allows_fast_path();
-    if !is_watched && record.is_plain() {
+    if !is_watched && record.is_plain(&lease.home) {
         let last_uses = record.usage.uses.lock().seal(&Uses::ALL);
         lease.free_after(last_uses);
         return Ok(());

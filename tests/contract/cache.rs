@@ -158,6 +158,23 @@ fn an_evicted_key_is_overwritten_only_after_its_queued_readers(rig: &Rig) -> Out
 }
 
 #[apply(everywhere!)]
+fn an_evicted_keys_memory_does_not_wait_for_its_loaders_later_work(rig: &Rig) -> Outcome {
+    let pool = rig.pool(4 * MIB);
+    let (keys, [loader, taker]) = (keys::<3>(&pool), new_streams(&pool));
+    let (mut busy, mut copy) = (loader.allocate::<u8>(MIB)?, taker.allocate::<u32>(LEN)?);
+    for key in &keys[..2] {
+        key.prefetch(&loader)?;
+        taker.copy(&mut copy, &key.get(&taker)?)?;
+    }
+    let gate = rig.hold(&loader);
+    loader.fill(&mut busy, 1)?;
+    read(&keys, &taker, &[2, 0])?;
+    assert_eq!(counts(&pool), [2, 4, 2]);
+    gate.open();
+    Ok(())
+}
+
+#[apply(everywhere!)]
 fn the_device_copy_has_the_pinned_ones_wiping_and_label(rig: &Rig) -> Outcome {
     let pool = rig.pool_with(rig.config(2 * MIB).tracking(true));
     let secret = pool.request_pinned(2 * MIB).label("secret key").wipe_on_free();
