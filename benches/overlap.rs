@@ -25,7 +25,7 @@ const WORDS: usize = 32 << 20;
 const CHUNK_BYTES: usize = WORDS * size_of::<u32>();
 /// Pinning is slow, so the chunks repeat. With three, a slot that is read too early or late shows.
 const SOURCES: usize = 3;
-const RUNS: usize = 5;
+const RUNS: usize = 15;
 const MOST_OVER_THE_FASTEST_PEER: f64 = 1.05;
 
 /// Milliseconds, and the sums.

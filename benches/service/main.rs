@@ -1,5 +1,5 @@
 //! Times the `he_service` example on a GPU, beside the same service with its keys cached by hand. It
-//! prints a Markdown table, and fails if the pool's cache is the slower.
+//! prints a Markdown table, and fails if the pool's cache is the slower by more than the runs' noise.
 
 mod by_hand;
 #[path = "../../examples/kernels/loader.rs"]
@@ -38,7 +38,7 @@ use example::setup;
 
 const DEGREE: usize = 1 << 16;
 const REQUESTS: usize = 400;
-const RUNS: usize = 15;
+const RUNS: usize = 41;
 
 type Handler<'a> = &'a (dyn Fn(&Stream, &Request) -> cuslab::Result<Response> + Sync);
 
@@ -85,6 +85,7 @@ fn main() -> Result<()> {
     println!("{}: {REQUESTS} requests, over {RUNS} runs\n", pools[0].device_name()?);
     println!("| Keys | Median, ms | Least | Most | Uploads a request | Pages mapped a request |");
     println!("|---|--:|--:|--:|--:|--:|");
+    let ratios = [(0, 1), (2, 3), (0, 3)].map(|(a, b)| (a, b, ratio(&times[a], &times[b])));
     let by_hand = by_hand.each_ref().map(|keys| keys.uploads.load(Relaxed));
     let cached = [0, 2].map(|at| pools[at].status().cache_misses);
     for (at, uploads) in [cached[0], by_hand[0], cached[1], by_hand[1]].iter().enumerate() {
@@ -95,8 +96,23 @@ fn main() -> Result<()> {
         let name = ways[at].0;
         println!("| {name} | {median:.1} | {least:.1} | {most:.1} | {uploads:.2} | {pages:.2} |");
     }
-    ensure!(times[0][RUNS / 2] <= times[1][RUNS / 2], "missed the target");
+    println!("\n| Time of | Over that of | Ratio | 95% interval |\n|---|---|--:|--:|");
+    for (a, b, [low, mean, high]) in ratios {
+        println!("| {} | {} | {mean:.3} | {low:.3} to {high:.3} |", ways[a].0, ways[b].0);
+    }
+    let [(.., [with, ..]), (.., [without, ..]), _] = ratios;
+    ensure!(with <= 1.0 && without <= 1.0, "`Cached` is slower than the same service by hand");
     Ok(())
+}
+
+/// The geometric mean of the runs' ratios, between the ends of its 95% interval. The same uploads
+/// bound every way, so medians alone would be ranked by chance.
+fn ratio(times: &[f64], others: &[f64]) -> [f64; 3] {
+    let logs = Vec::from_iter(times.iter().zip(others).map(|(time, other)| (time / other).ln()));
+    let count = logs.len() as f64;
+    let mean = logs.iter().sum::<f64>() / count;
+    let variance = logs.iter().map(|log| (log - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    [-2.0, 0.0, 2.0].map(|errors| (mean + errors * (variance / count).sqrt()).exp())
 }
 
 fn cached_keys(service: &Service) -> Result<Vec<Cached<u64>>> {
