@@ -122,6 +122,10 @@ impl<T: Pod + Send + Sync> Resident for Buffer<T> {
     fn gain_for(&self, lane: &Lane) -> u64 {
         self.allocation().gain_for(lane)
     }
+
+    fn share_of_stream(&self) -> Box<dyn Send> {
+        Box::new(self.allocation().stream().clone())
+    }
 }
 
 impl Drop for Use<'_> {

@@ -13,6 +13,9 @@ use crate::sync::atomic::AtomicU64;
 pub(crate) trait Resident: Send + Sync {
     /// The bytes that this lane's requests would gain by its going.
     fn gain_for(&self, lane: &Lane) -> u64;
+
+    /// Keeps its stream alive.
+    fn share_of_stream(&self) -> Box<dyn Send>;
 }
 
 #[derive(Default)]
@@ -91,7 +94,9 @@ impl Residents {
         generation: u64,
         before_freeing: impl FnOnce(),
     ) -> bool {
-        // Buffers are dropped under the lock, so that no other request misses their memory.
+        // Buffers are dropped under the lock, so that no other request misses their memory. One may
+        // be all that is left of its stream, which is slow to destroy, so the streams go after it.
+        let mut streams = Vec::new();
         let State { entries, idle, .. } = &mut *self.state.lock();
         if self.generation() != generation {
             return true;
@@ -104,7 +109,8 @@ impl Residents {
             if gained >= bytes.max(1) {
                 before_freeing();
                 for since in &chosen {
-                    drop(idle.remove(since).and_then(|number| entries.remove(&number)));
+                    let entry = idle.remove(since).and_then(|number| entries.remove(&number));
+                    streams.extend(entry.map(|entry| entry.buffer.share_of_stream()));
                 }
                 self.evictions.fetch_add(chosen.len() as u64, Release);
                 return true;
