@@ -296,6 +296,25 @@ fn a_job_that_never_repeats_exhausts_no_addresses() -> Outcome {
     Ok(())
 }
 
+#[apply(simulated_remap_only!)]
+fn many_windows_share_few_of_the_drivers_reservations(rig: &Rig) -> Outcome {
+    let pool = Pool::initialize(rig.config(64 * PAGE))?;
+    let (stream, mut random) = (pool.default_stream(), fastrand::Rng::with_seed(1));
+    let counts = || rig.simulation().counts();
+    let (mut kept, mut windows, mut reservations) = (Vec::new(), 0, 0);
+    for _ in 0..600 {
+        kept.extend(exhaust(stream, PAGE));
+        random.shuffle(&mut kept);
+        kept.truncate(62);
+        let before = counts();
+        stream.allocate::<u8>(2 * PAGE)?;
+        windows += u32::from(counts().page_maps > before.page_maps);
+        reservations += u32::from(counts().reserved_address_bytes > before.reserved_address_bytes);
+    }
+    assert!(windows > 400 && reservations < 40, "{windows} windows took {reservations}");
+    Ok(())
+}
+
 #[apply(remap_only!)]
 fn a_window_is_unmapped_only_after_its_last_use(rig: &Rig) -> Outcome {
     let pool = rig.pool(16 * PAGE);

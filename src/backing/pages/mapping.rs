@@ -1,7 +1,8 @@
-//! One reservation of addresses, the page at each of its places, and who may still be using them.
+//! One stretch of addresses, the page at each of its places, and who may still be using them.
 
 use std::ops::Range;
 
+use super::addresses::Addresses;
 use crate::backing::supply::Supply;
 use crate::driver::RawPage;
 use crate::error::Result;
@@ -21,16 +22,10 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    /// Returns `None` if the driver has too few addresses.
-    pub fn reserve(
-        supply: &Supply,
-        size: PageSize,
-        pages: usize,
-        align: u64,
-    ) -> Result<Option<Self>> {
-        let address = supply.reserve_addresses(pages as u64 * size.bytes(), align)?;
+    /// The addresses of this many pages, none of which is mapped.
+    pub fn new(size: PageSize, address: u64, pages: usize) -> Self {
         let (places, earlier_uses) = (vec![None; pages], Fences::default());
-        Ok(address.map(|address| Self { size, address, places, stay: None, earlier_uses }))
+        Self { size, address, places, stay: None, earlier_uses }
     }
 
     pub fn address(&self) -> u64 {
@@ -77,7 +72,7 @@ impl Mapping {
         let empty: Vec<_> = places.filter(|&at| self.places[at].is_none()).collect();
         for run in empty.chunk_by(|at, next| at + 1 == *next) {
             let pages: Vec<_> = run.iter().map(|&at| page_at(offsets[at])).collect();
-            // SAFETY: these places are in the reservation, and have no page.
+            // SAFETY: these places are reserved for this mapping, and have no page.
             unsafe { supply.driver.map(self.address_of(run[0]), self.page_bytes(), &pages) }?;
             run.iter().for_each(|&at| self.places[at] = Some(offsets[at]));
         }
@@ -107,11 +102,11 @@ impl Mapping {
     ///
     /// # Safety
     /// All their uses have finished, and `self` is not used again once this has succeeded.
-    pub unsafe fn free(&mut self, supply: &Supply) -> Result<()> {
-        // SAFETY: the caller's promise. The whole reservation is unmapped before it is freed.
+    pub unsafe fn free(&mut self, supply: &Supply, addresses: &mut Addresses) -> Result<()> {
+        // SAFETY: the caller's promise. Every place is unmapped before it is given back.
         unsafe {
             self.unmap(supply, |_, _| true)?;
-            supply.free_addresses(self.address, self.places.len() as u64 * self.size.bytes())
+            addresses.give_back(supply, self.address..self.address_of(self.places.len()))
         }
     }
 

@@ -13,6 +13,7 @@
 //! A reserve's window begins empty. Most blocks that are cut from it lie in one piece, and use the
 //! slab's addresses, so only the pages under the others are ever mapped.
 
+mod addresses;
 mod choice;
 mod frames;
 mod mapping;

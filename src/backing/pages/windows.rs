@@ -11,6 +11,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::addresses::Addresses;
 use super::frames::Frames;
 use super::mapping::Mapping;
 use crate::backing::supply::Supply;
@@ -73,6 +74,7 @@ impl Window {
 
 pub(super) struct Windows {
     size: PageSize,
+    addresses: Addresses,
     all: BTreeMap<WindowId, Window>,
     /// Those that have a mapping, by its first address.
     by_address: BTreeMap<u64, WindowId>,
@@ -87,8 +89,8 @@ pub(super) struct Windows {
 /// Serving blocks.
 impl Windows {
     pub fn new(size: PageSize) -> Self {
-        let (all, by_address) = (BTreeMap::new(), BTreeMap::new());
-        Self { size, all, by_address, pages: 0, most_listed: MOST_UNUSED, clock: 0 }
+        let (addresses, all, by_address) = (Addresses::new(size), BTreeMap::new(), BTreeMap::new());
+        Self { size, addresses, all, by_address, pages: 0, most_listed: MOST_UNUSED, clock: 0 }
     }
 
     /// The window that has this address, and the address at which its blocks begin.
@@ -141,7 +143,9 @@ impl Windows {
     pub fn reserve(&mut self, supply: &Supply, id: WindowId) -> Result<bool> {
         let window = &self.all[&id];
         if window.mapping.is_none() {
-            self.give_mapping(id, Mapping::reserve(supply, self.size, id.pages, window.align)?);
+            let len = id.pages as u64 * self.size.bytes();
+            let address = self.addresses.take(supply, len, window.align)?;
+            self.give_mapping(id, address.map(|start| Mapping::new(self.size, start, id.pages)));
         }
         Ok(self.all[&id].mapping.is_some())
     }
@@ -262,11 +266,10 @@ impl Windows {
 
     /// The window has no block, and all uses of what is mapped in it have finished.
     fn close(&mut self, supply: &Supply, id: WindowId) -> Result<()> {
-        if let Some(mapping) = &mut self.get_mut(id).mapping {
+        if let Some(mapping) = self.all.get_mut(&id).and_then(|window| window.mapping.as_mut()) {
             // SAFETY: each caller has seen the uses finish, and the mapping is dropped below.
-            unsafe { mapping.free(supply) }?;
-            let address = mapping.address();
-            self.by_address.remove(&address);
+            unsafe { mapping.free(supply, &mut self.addresses) }?;
+            self.by_address.remove(&mapping.address());
         }
         self.all.remove(&id);
         self.pages -= id.pages;
