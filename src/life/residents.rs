@@ -125,3 +125,46 @@ impl Residents {
             .for_each(|count| count.store(0, Relaxed));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Sender, channel};
+
+    use super::*;
+    use crate::simulation::Simulation;
+    use crate::{Config, Pool};
+
+    struct Key(Arc<LastStream>);
+
+    /// Tells whether the list could be locked as it was destroyed.
+    struct LastStream(Arc<Residents>, Sender<bool>);
+
+    impl Resident for Key {
+        fn gain_for(&self, _: &Lane) -> u64 {
+            256
+        }
+
+        fn share_of_stream(&self) -> Box<dyn Send> {
+            Box::new(self.0.clone())
+        }
+    }
+
+    impl Drop for LastStream {
+        fn drop(&mut self) {
+            self.1.send(self.0.state.try_lock().is_some()).unwrap();
+        }
+    }
+
+    #[test]
+    fn an_eviction_destroys_its_buffers_streams_with_the_list_unlocked() {
+        let config = Config::default().simulation(&Simulation::new(1 << 20));
+        let (pool, residents) = (Pool::initialize(config).unwrap(), Arc::new(Residents::default()));
+        let (sender, was_unlocked) = channel();
+        for _ in 0..2 {
+            let stream = Arc::new(LastStream(residents.clone(), sender.clone()));
+            residents.end_use(residents.add(Arc::new(Key(stream))));
+        }
+        assert!(residents.evict(pool.default_stream().lane.lane(), 512, 0, || {}));
+        assert_eq!(Vec::from_iter(was_unlocked.try_iter()), [true, true]);
+    }
+}
