@@ -1,7 +1,7 @@
 //! The addresses that windows are cut from.
 //!
-//! `cuMemAddressReserve` takes longer with each reservation that the process has: over a millisecond
-//! among ten thousand. So windows share a few long ones.
+//! `cuMemAddressReserve` takes longer with each range that the process has reserved: over a
+//! millisecond among ten thousand. So windows share a few long ranges, the tracts.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::heap::{Fit, PageSize, RangeSet, length};
 /// A new tract adds at least one part in this many, so their number is logarithmic.
 const GROWTH: u64 = 4;
 
-/// One reservation of the driver's. Some of it is always in use.
+/// The addresses from one call to the driver. Some of them are always in use.
 struct Tract {
     extent: Range<u64>,
     free: RangeSet,
@@ -71,7 +71,7 @@ impl Addresses {
         if free.bytes() + length(&range) < length(extent) {
             free.insert(range);
         } else {
-            // SAFETY: this is a whole reservation, and every part of it was given back empty.
+            // SAFETY: this is a whole tract, and every part of it was given back empty.
             unsafe { supply.free_addresses(extent.start, length(extent)) }?;
             self.tracts.remove(at);
         }

@@ -41,7 +41,7 @@ impl Chooser<'_> {
         let reuse = |(id, window): (WindowId, &Window)| {
             let pieces = first_bytes(window.pieces.iter().cloned(), len);
             let serves = window.is_aligned_to(align)
-                && (window.pieces[0].start % self.size.bytes()).is_multiple_of(align)
+                && window.lead(self.size).is_multiple_of(align)
                 && pieces.iter().map(length).sum::<u64>() == len
                 && pieces.iter().all(|piece| self.is_available(free, piece));
             serves.then_some((Choice::Reuse(id), pieces))

@@ -58,7 +58,7 @@ impl Window {
     }
 
     /// How far into its first page a block begins.
-    fn lead(&self, size: PageSize) -> u64 {
+    pub fn lead(&self, size: PageSize) -> u64 {
         self.pieces[0].start % size.bytes()
     }
 
