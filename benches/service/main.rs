@@ -85,6 +85,7 @@ fn main() -> Result<()> {
     println!("{}: {REQUESTS} requests, over {RUNS} runs\n", pools[0].device_name()?);
     println!("| Keys | Median, ms | Least | Most | Uploads a request | Pages mapped a request |");
     println!("|---|--:|--:|--:|--:|--:|");
+    // Runs are paired by their order, so this comes before the times are sorted.
     let ratios = [(0, 1), (2, 3), (0, 3)].map(|(a, b)| (a, b, ratio(&times[a], &times[b])));
     let by_hand = by_hand.each_ref().map(|keys| keys.uploads.load(Relaxed));
     let cached = [0, 2].map(|at| pools[at].status().cache_misses);
@@ -100,8 +101,8 @@ fn main() -> Result<()> {
     for (a, b, [low, mean, high]) in ratios {
         println!("| {} | {} | {mean:.3} | {low:.3} to {high:.3} |", ways[a].0, ways[b].0);
     }
-    let [(.., [with, ..]), (.., [without, ..]), _] = ratios;
-    ensure!(with <= 1.0 && without <= 1.0, "`Cached` is slower than the same service by hand");
+    let is_surely_slower = ratios[..2].iter().any(|&(.., [low, ..])| low > 1.0);
+    ensure!(!is_surely_slower, "`Cached` is slower than the same service by hand");
     Ok(())
 }
 
