@@ -9,6 +9,9 @@ use crate::space::Lane;
 use crate::sync::Mutex;
 use crate::sync::atomic::AtomicU64;
 
+/// An eviction that takes more than its request needs takes at most one idle buffer in this many.
+const IDLE_PER_EVICTED: usize = 32;
+
 /// A buffer that can be made again. Dropping its last share frees it.
 pub(crate) trait Resident: Send + Sync {
     /// The bytes that this lane's requests would gain by its going.
@@ -101,22 +104,28 @@ impl Residents {
         if self.generation() != generation {
             return true;
         }
-        let (mut chosen, mut gained) = (Vec::new(), 0);
+        // Each buffer in use stands for a thread that will soon want room too. Given one buffer at a
+        // time, those threads would take each other's room, and be refused again.
+        let batch = (entries.len() - idle.len()).min(idle.len() / IDLE_PER_EVICTED);
+        let (mut chosen, mut lacking) = (Vec::new(), bytes.max(1));
         for (&since, number) in &*idle {
+            if lacking == 0 && chosen.len() >= batch {
+                break;
+            }
             let gain = entries[number].buffer.gain_for(lane);
             chosen.extend((gain > 0).then_some(since));
-            gained += gain;
-            if gained >= bytes.max(1) {
-                before_freeing();
-                for since in &chosen {
-                    let entry = idle.remove(since).and_then(|number| entries.remove(&number));
-                    streams.extend(entry.map(|entry| entry.buffer.share_of_stream()));
-                }
-                self.evictions.fetch_add(chosen.len() as u64, Release);
-                return true;
-            }
+            lacking = lacking.saturating_sub(gain);
         }
-        false
+        if lacking > 0 {
+            return false;
+        }
+        before_freeing();
+        for since in &chosen {
+            let entry = idle.remove(since).and_then(|number| entries.remove(&number));
+            streams.extend(entry.map(|entry| entry.buffer.share_of_stream()));
+        }
+        self.evictions.fetch_add(chosen.len() as u64, Release);
+        true
     }
 
     pub fn reset_counters(&self) {

@@ -85,6 +85,35 @@ fn any_request_evicts_what_it_needs_before_a_handler_is_asked(rig: &Rig) -> Outc
     Ok(())
 }
 
+#[apply(default_fit!)]
+fn an_eviction_takes_a_key_for_each_in_use_but_a_small_share_of_the_idle(rig: &Rig) -> Outcome {
+    for (in_use, evicted) in [(0, 1), (1, 1), (2, 2), (3, 3), (8, 3), (64, 2), (127, 1)] {
+        let pool = rig.pool(128 * MIB);
+        let (keys, stream) = (keys::<129>(&pool), pool.default_stream());
+        keys[..128].iter().try_for_each(|key| key.prefetch(stream))?;
+        let guards = Vec::from_iter(keys[..in_use].iter().map(|key| key.get(stream).unwrap()));
+        keys[128].prefetch(stream)?;
+        assert_eq!(pool.status().cache_evictions, evicted as u64, "with {in_use} in use");
+        drop(guards);
+        keys[in_use + evicted..].iter().try_for_each(|key| key.prefetch(stream))?;
+        assert_eq!(pool.status().cache_misses, 129, "only the oldest went");
+    }
+    Ok(())
+}
+
+#[apply(default_fit!)]
+fn a_reservation_evicts_its_one_key_however_many_others_are_in_use(rig: &Rig) -> Outcome {
+    let pool = rig.pool(72 * MIB);
+    let (keys, stream) = (keys::<72>(&pool), pool.default_stream());
+    let room = stream.reserve(MIB, Duration::ZERO)?;
+    let mut guards = Vec::from_iter(keys[..71].iter().map(|key| key.get(stream).unwrap()));
+    keys[71].prefetch(&room)?;
+    guards.truncate(4);
+    room.allocate::<u8>(MIB)?;
+    assert_eq!(counts(&pool), [0, 72, 1]);
+    Ok(())
+}
+
 #[apply(everywhere!)]
 fn nothing_is_evicted_for_a_request_that_it_would_not_help(rig: &Rig) -> Outcome {
     let pool = rig.pool(4 * MIB);
