@@ -38,7 +38,7 @@ use example::setup;
 
 const DEGREE: usize = 1 << 16;
 const REQUESTS: usize = 400;
-const RUNS: usize = 41;
+const RUNS: usize = 31;
 
 type Handler<'a> = &'a (dyn Fn(&Stream, &Request) -> cuslab::Result<Response> + Sync);
 
@@ -48,62 +48,113 @@ fn main() -> Result<()> {
         println!("service measures only when built by `cargo bench`");
         return Ok(());
     }
-    // Each way has a pool of its own, so that its keys stay from run to run.
-    let new_pool = |_| Pool::initialize(setup::configure(Config::default(), DEGREE));
-    let pools = (0..4).map(new_pool).collect::<Result<Vec<_>, _>>()?;
+    // Each cache has a pool of its own, so that its keys stay from run to run.
+    let new_pool = || Pool::initialize(setup::configure(Config::default(), DEGREE));
+    let pools = [new_pool()?, new_pool()?];
     let kernels = Kernels::load(&pools[0])?;
-    let new_service = |pool| setup::service(pool, &kernels, DEGREE);
-    let services = pools.iter().map(new_service).collect::<Result<Vec<_>, _>>()?;
-    let cached = [cached_keys(&services[0])?, cached_keys(&services[2])?];
-    let by_hand = [keys_by_hand(&services[1])?, keys_by_hand(&services[3])?];
+    let [one, other] = pools.each_ref().map(|pool| setup::service(pool, &kernels, DEGREE));
+    let (one, other) = (one?, other?);
 
-    let ways: [(_, Handler); 4] = [
-        ("`Cached`", &|stream, request| Ok(services[0].handle(&cached[0], stream, request, Ok)?.0)),
-        ("By hand", &|stream, request| {
-            let room = stream.reserve(request.bytes_with_key(DEGREE), PATIENCE)?;
-            services[1].multiply(&room, request, &by_hand[0].get(request.key, &[stream, &room])?)
-        }),
-        ("`Cached`, with no reservations", &|stream, request| {
-            services[2].multiply(stream, request, &cached[1][request.key].get(stream)?)
-        }),
-        ("By hand, with no reservations", &|stream, request| {
-            services[3].multiply(stream, request, &by_hand[1].get(request.key, &[stream])?)
-        }),
-    ];
-    let mut times = ways.map(|_| Vec::new());
-    for run in 0..=RUNS {
-        let (requests, mut sums) = (Request::mixed(REQUESTS, run as u64), Vec::new());
-        for (at, (_, handle)) in ways.iter().enumerate().cycle().skip(run).take(ways.len()) {
-            let (milliseconds, sum) = time(&services[at], &requests, *handle)?;
-            // The first run fills the pool.
-            times[at].extend((run > 0).then_some(milliseconds));
-            sums.push(sum);
-        }
-        ensure!(sums.iter().all(|&sum| sum == sums[0]), "the results differ");
+    // One pool can be some per cent faster than the other, so every run is made in both.
+    let mut contests = [("With reservations", true), ("With none", false)].map(Contest::new);
+    for services in [[&one, &other], [&other, &one]] {
+        let (cached, by_hand) = (cached_keys(services[0])?, keys_by_hand(services[1])?);
+        contests.iter_mut().try_for_each(|contest| contest.play(services, &cached, &by_hand))?;
+        // The old handler has a share of those keys.
+        services[1].pool.set_out_of_memory_handler(|_| Ok(false));
     }
 
     println!("{}: {REQUESTS} requests, over {RUNS} runs\n", pools[0].device_name()?);
-    println!("| Keys | Median, ms | Least | Most | Uploads a request | Pages mapped a request |");
-    println!("|---|--:|--:|--:|--:|--:|");
-    // Runs are paired by their order, so this comes before the times are sorted.
-    let ratios = [(0, 1), (2, 3), (0, 3)].map(|(a, b)| (a, b, ratio(&times[a], &times[b])));
-    let by_hand = by_hand.each_ref().map(|keys| keys.uploads.load(Relaxed));
-    let cached = [0, 2].map(|at| pools[at].status().cache_misses);
-    for (at, uploads) in [cached[0], by_hand[0], cached[1], by_hand[1]].iter().enumerate() {
-        times[at].sort_by(f64::total_cmp);
-        let [median, least, most] = [RUNS / 2, 0, RUNS - 1].map(|rank| times[at][rank]);
-        let each = |count: u64| count as f64 / (REQUESTS * (RUNS + 1)) as f64;
-        let (uploads, pages) = (each(*uploads), each(pools[at].status().remapped_pages));
-        let name = ways[at].0;
-        println!("| {name} | {median:.1} | {least:.1} | {most:.1} | {uploads:.2} | {pages:.2} |");
+    println!("| | Keys | Median, ms | Least | Most | Uploads a request | Pages mapped a request |");
+    println!("|---|---|--:|--:|--:|--:|--:|");
+    for Contest { name, sides, .. } in &contests {
+        for (keys, Side { mut times, uploads, pages }) in ["`Cached`", "By hand"].iter().zip(*sides)
+        {
+            times.sort_by(f64::total_cmp);
+            let [median, least, most] = [RUNS / 2, 0, RUNS - 1].map(|rank| times[rank]);
+            let [uploads, pages] =
+                [uploads, pages].map(|n| n as f64 / (2 * RUNS * REQUESTS) as f64);
+            print!("| {name} | {keys} | {median:.1} | {least:.1} | {most:.1} ");
+            println!("| {uploads:.2} | {pages:.2} |");
+        }
     }
-    println!("\n| Time of | Over that of | Ratio | 95% interval |\n|---|---|--:|--:|");
-    for (a, b, [low, mean, high]) in ratios {
-        println!("| {} | {} | {mean:.3} | {low:.3} to {high:.3} |", ways[a].0, ways[b].0);
+    println!("\n| | `Cached` over by hand | 95% interval |\n|---|--:|--:|");
+    let mut is_surely_slower = false;
+    for Contest { name, sides: [cached, by_hand], .. } in &contests {
+        let [low, mean, high] = ratio(&cached.times, &by_hand.times);
+        println!("| {name} | {mean:.3} | {low:.3} to {high:.3} |");
+        is_surely_slower |= low > 1.0;
     }
-    let is_surely_slower = ratios[..2].iter().any(|&(.., [low, ..])| low > 1.0);
     ensure!(!is_surely_slower, "`Cached` is slower than the same service by hand");
     Ok(())
+}
+
+/// The pool's cache, and then the one by hand, on the same requests.
+struct Contest {
+    name: &'static str,
+    reserves: bool,
+    sides: [Side; 2],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Side {
+    /// Each run's milliseconds, as the mean of the two pools'.
+    times: [f64; RUNS],
+    uploads: u64,
+    pages: u64,
+}
+
+impl Contest {
+    fn new((name, reserves): (&'static str, bool)) -> Self {
+        Self { name, reserves, sides: Default::default() }
+    }
+
+    /// Adds half of each run, with the cached keys in the first service's pool.
+    fn play(
+        &mut self,
+        services: [&Service; 2],
+        cached: &[Cached<u64>],
+        by_hand: &by_hand::Keys,
+    ) -> Result<()> {
+        let [ours, theirs] = services;
+        let reserves = self.reserves;
+        let with_cached: Handler = &|stream, request| match reserves {
+            true => Ok(ours.handle(cached, stream, request, Ok)?.0),
+            false => ours.multiply(stream, request, &cached[request.key].get(stream)?),
+        };
+        let with_by_hand: Handler = &|stream, request| {
+            if !reserves {
+                return theirs.multiply(stream, request, &by_hand.get(request.key, &[stream])?);
+            }
+            let room = stream.reserve(request.bytes_with_key(DEGREE), PATIENCE)?;
+            theirs.multiply(&room, request, &by_hand.get(request.key, &[stream, &room])?)
+        };
+        let handlers = [with_cached, with_by_hand];
+
+        // One run fills the pools.
+        let requests = Request::mixed(REQUESTS, RUNS as u64);
+        for (service, handle) in services.into_iter().zip(handlers) {
+            time(service, &requests, handle)?;
+            service.pool.reset_counters();
+        }
+        by_hand.uploads.store(0, Relaxed);
+
+        for run in 0..RUNS {
+            let (requests, mut sums) = (Request::mixed(REQUESTS, run as u64), [0; 2]);
+            for at in [run % 2, 1 - run % 2] {
+                let (milliseconds, sum) = time(services[at], &requests, handlers[at])?;
+                self.sides[at].times[run] += milliseconds / 2.0;
+                sums[at] = sum;
+            }
+            ensure!(sums[0] == sums[1], "the results differ");
+        }
+        let uploads = [ours.pool.status().cache_misses, by_hand.uploads.load(Relaxed)];
+        for (at, side) in self.sides.iter_mut().enumerate() {
+            side.uploads += uploads[at];
+            side.pages += services[at].pool.status().remapped_pages;
+        }
+        Ok(())
+    }
 }
 
 /// The geometric mean of the runs' ratios, between the ends of its 95% interval. The same uploads
