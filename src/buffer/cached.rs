@@ -57,6 +57,7 @@ pub struct CachedRef<'a, T> {
 struct Use<'a> {
     memory: &'a Memory,
     number: u64,
+    is_reserved: bool,
 }
 
 impl<T: Pod + Send + Sync> Cached<T> {
@@ -98,7 +99,7 @@ impl<T: Pod + Send + Sync> Cached<T> {
         let mut uploaded = self.uploaded.lock();
         if let Some((buffer, number)) = uploaded.as_ref().filter(|it| residents.begin_use(it.1)) {
             let buffer = buffer.upgrade().expect("a resident that is in use stays");
-            return Ok((CachedRef { buffer, _use: Use { memory, number: *number } }, true));
+            return Ok((CachedRef { buffer, _use: Use::new(memory, *number, stream) }, true));
         }
         // A captured copy would not run, and other streams would read whatever the memory held.
         drop(Work::begin_live(&stream.lane, "uploading a cached buffer")?);
@@ -107,7 +108,7 @@ impl<T: Pod + Send + Sync> Cached<T> {
         let number = residents.add(buffer.clone());
         residents.misses.fetch_add(1, Relaxed);
         *uploaded = Some((Arc::downgrade(&buffer), number));
-        Ok((CachedRef { buffer, _use: Use { memory, number } }, false))
+        Ok((CachedRef { buffer, _use: Use::new(memory, number, stream) }, false))
     }
 }
 
@@ -128,8 +129,18 @@ impl<T: Pod + Send + Sync> Resident for Buffer<T> {
     }
 }
 
+impl<'a> Use<'a> {
+    /// The residents have counted it among this one's users.
+    fn new(memory: &'a Memory, number: u64, stream: &Stream) -> Self {
+        let is_reserved = stream.lane.lane().has_reserve();
+        memory.residents.unreserved_uses.fetch_add(usize::from(!is_reserved), Relaxed);
+        Self { memory, number, is_reserved }
+    }
+}
+
 impl Drop for Use<'_> {
     fn drop(&mut self) {
+        self.memory.residents.unreserved_uses.fetch_sub(usize::from(!self.is_reserved), Relaxed);
         if self.memory.process.is_current() && self.memory.residents.end_use(self.number) {
             self.memory.space.wake_listeners();
         }

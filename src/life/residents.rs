@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::heap::NumberMap;
 use crate::space::Lane;
 use crate::sync::Mutex;
-use crate::sync::atomic::AtomicU64;
+use crate::sync::atomic::{AtomicU64, AtomicUsize};
 
 /// An eviction that takes more than its request needs takes at most one idle buffer in this many.
 const IDLE_PER_EVICTED: usize = 32;
@@ -24,6 +24,8 @@ pub(crate) trait Resident: Send + Sync {
 #[derive(Default)]
 pub(crate) struct Residents {
     state: Mutex<State>,
+    /// Each stands for a thread at work that has no room set aside, and so will soon want more.
+    pub unreserved_uses: AtomicUsize,
     pub hits: AtomicU64,
     pub misses: AtomicU64,
     pub evictions: AtomicU64,
@@ -104,9 +106,8 @@ impl Residents {
         if self.generation() != generation {
             return true;
         }
-        // Each buffer in use stands for a thread that will soon want room too. Given one buffer at a
-        // time, those threads would take each other's room, and be refused again.
-        let batch = (entries.len() - idle.len()).min(idle.len() / IDLE_PER_EVICTED);
+        // Given one buffer at a time, threads would take each other's room, and be refused again.
+        let batch = self.unreserved_uses.load(Relaxed).min(idle.len() / IDLE_PER_EVICTED);
         let (mut chosen, mut lacking) = (Vec::new(), bytes.max(1));
         for (&since, number) in &*idle {
             if lacking == 0 && chosen.len() >= batch {

@@ -102,6 +102,18 @@ fn an_eviction_takes_a_key_for_each_in_use_but_a_small_share_of_the_idle(rig: &R
 }
 
 #[apply(default_fit!)]
+fn keys_in_use_through_a_reservation_or_no_longer_add_nothing_to_an_eviction(rig: &Rig) -> Outcome {
+    let pool = rig.pool(129 * MIB);
+    let (keys, stream) = (keys::<129>(&pool), pool.default_stream());
+    let room = stream.reserve(MIB, Duration::ZERO)?;
+    drop(Vec::from_iter(keys[..128].iter().map(|key| key.get(stream).unwrap())));
+    let _guards = Vec::from_iter(keys[..8].iter().map(|key| key.get(&room).unwrap()));
+    keys[128].prefetch(&room)?;
+    assert_eq!(counts(&pool), [8, 129, 1]);
+    Ok(())
+}
+
+#[apply(default_fit!)]
 fn a_reservation_evicts_its_one_key_however_many_others_are_in_use(rig: &Rig) -> Outcome {
     let pool = rig.pool(72 * MIB);
     let (keys, stream) = (keys::<72>(&pool), pool.default_stream());
